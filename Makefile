@@ -1,0 +1,113 @@
+# Needs only Go, git and make. "make help" lists the targets.
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DELETE_ON_ERROR:
+.DEFAULT_GOAL := apply
+# Every Go command uses all cores already, and the patches must be applied before any of them runs.
+.NOTPARALLEL:
+
+# The same flags everywhere, so that all builds and all clones share one build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
+export GOWORK := off
+
+OUR_PACKAGES := ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/...
+tool_module = $$(go -C hack/tools mod download $(1) && go -C hack/tools list -m -f '{{.$(2)}}' $(1))
+
+.PHONY: help
+help: ## List the targets.
+	@awk -F ':.*## ' '/^##@/ {printf "\n%s\n", substr($$0, 5)} /^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' Makefile
+
+##@ The fork
+
+.PHONY: apply extract generate verify
+apply: ## Fetch Kueue into third_party/kueue and apply patches/ there as commits (the default).
+	@hack/fork.sh apply
+
+extract: ## Write the commits in third_party/kueue back to patches/.
+	@hack/fork.sh extract
+
+generate: apply bin/controller-gen ## Regenerate Kueue's CRDs and our RBAC.
+	@hack/generate.sh write
+
+verify: apply bin/controller-gen ## Fail if patches/, generated output or go.mod is stale.
+	@hack/fork.sh verify
+	@hack/generate.sh verify
+	go mod tidy -diff
+
+##@ Build
+
+CLUSTER := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kwok tekton-controller tekton-webhook tekton-resolvers)
+package_etcd := go.etcd.io/etcd/server/v3
+package_kwok := sigs.k8s.io/kwok/cmd/kwok
+package_controller-gen := sigs.k8s.io/controller-tools/cmd/controller-gen
+package_of = $(or $(package_$(1)),$(if $(filter tekton-%,$(1)),github.com/tektoncd/pipeline/cmd/$(1:tekton-%=%),k8s.io/kubernetes/cmd/$(1)))
+
+.PHONY: bin manager clean
+bin: $(CLUSTER) manager bin/share/kueue.yaml bin/share/tekton ## Build kueue, kueuectl, sandbox, kubectl and the cluster's programs into bin/.
+
+$(CLUSTER) bin/controller-gen: hack/tools/go.mod hack/tools/go.sum
+	@hack/build.sh hack/tools $(@F) $(call package_of,$(@F))
+
+bin/golangci-lint: hack/tools/lint/go.mod hack/tools/lint/go.sum
+	@hack/build.sh hack/tools/lint $(@F) github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+
+manager: apply
+	@hack/build.sh . kueue sigs.k8s.io/kueue/cmd/kueue
+	@hack/build.sh . kueuectl sigs.k8s.io/kueue/cmd/kueuectl
+	@hack/build.sh . sandbox ./cmd/sandbox
+	@hack/build.sh . demo ./cmd/demo
+
+bin/share/kueue.yaml: apply bin/kubectl
+	@mkdir -p $(@D)
+	@bin/kubectl kustomize config/default >$@.new && mv $@.new $@
+
+# The sandbox creates Tekton's manifests in the order of their names.
+bin/share/tekton: hack/tools/go.mod
+	@rm -rf $@ && mkdir -p $(@D)
+	@cp -R "$(call tool_module,github.com/tektoncd/pipeline,Dir)/config" $@
+	@stages="$(call tool_module,sigs.k8s.io/kwok,Dir)/kustomize/stage"; \
+		cp -f "$$stages/node/fast/node-initialize.yaml" "$$stages/pod/fast/pod-ready.yaml" $(@D)
+	@chmod -R u+w $(@D)
+
+clean: ## Remove bin/. third_party/ may hold your work, so it stays.
+	rm -rf bin
+
+##@ Try and test
+
+# The shell reads the folder from the environment, so that any name is safe.
+PIPELINE ?= examples/web-service
+export PIPELINE
+RUNS ?= 10
+
+.PHONY: demo demo-input
+demo: demo-input bin ## Send a burst through a queue on a local cluster. PIPELINE=<folder> and RUNS=<n> choose it.
+	@bin/demo -pipeline "$${PIPELINE/#\~/$$HOME}" -runs "$(RUNS)"
+
+demo-input:
+	@test -e "$${PIPELINE/#\~/$$HOME}" || { echo "PIPELINE=$$PIPELINE does not exist; name a folder of Tekton YAML" >&2; exit 1; }
+	@test -x bin/kube-apiserver || echo "The first build compiles Kubernetes, Tekton and Kueue. It takes about 15 minutes on two cores."
+
+# "make lint" runs go vet.
+GO_TEST := go test -vet=off
+# Upstream's own tests of the packages that the patches touch.
+PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/workload pkg/webhooks pkg/scheduler/flavorassigner pkg/controller/jobframework)
+
+.PHONY: test test-unit test-upstream test-e2e bench lint
+test: test-unit test-upstream test-e2e ## Run all three kinds of test below.
+
+test-unit: apply ## Run the tests that need no cluster.
+	$(GO_TEST) ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/fork/...
+
+test-upstream: apply ## Run upstream's unit tests of the patched packages.
+	$(GO_TEST) $(PATCHED_PACKAGES)
+
+test-e2e: bin ## Run the end-to-end tests on a sandbox. FOCUS=<regexp> chooses some.
+	$(GO_TEST) -count=1 -timeout=40m -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips -ginkgo.focus="$$FOCUS"
+
+bench: bin ## Measure latency and memory beside Tekton with no queue.
+	$(GO_TEST) -timeout=60m -run='^$$' -bench=. -benchtime=1x -v ./test/performance
+
+lint: apply bin/golangci-lint ## Run go vet and golangci-lint on our code.
+	go vet $(OUR_PACKAGES)
+	bin/golangci-lint run $(OUR_PACKAGES)

@@ -1,0 +1,71 @@
+// Package hints holds the Workload annotations through which a workflow integration
+// tells Kueue what a PodSet alone cannot. Kueue's own packages call it, so it imports only API types.
+package hints
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+)
+
+const (
+	// FinalRequestsAnnotation, when "true", says that the PodSets already include the
+	// namespace's LimitRanges, so Kueue neither defaults nor validates them again.
+	FinalRequestsAnnotation = "kueue.x-k8s.io/final-requests"
+
+	// PodSetPodsAnnotation has the form "name=N". Each member of that PodSet is charged
+	// as N Pods against a "pods" quota, instead of one.
+	PodSetPodsAnnotation = "kueue.x-k8s.io/podset-pods"
+
+	// QueuedAtAnnotation is an RFC 3339 time that stands in for the creation time
+	// when the Workload is put in line.
+	QueuedAtAnnotation = "kueue.x-k8s.io/queued-at"
+)
+
+// SetFinalRequests sets FinalRequestsAnnotation.
+func SetFinalRequests(wl *kueue.Workload) {
+	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, FinalRequestsAnnotation, "true")
+}
+
+// HasFinalRequests reports whether LimitRanges are already accounted for in the PodSets.
+func HasFinalRequests(wl *kueue.Workload) bool {
+	return wl.Annotations[FinalRequestsAnnotation] == "true"
+}
+
+// SetPods sets PodSetPodsAnnotation.
+func SetPods(wl *kueue.Workload, podSet kueue.PodSetReference, pods int) {
+	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, PodSetPodsAnnotation, fmt.Sprintf("%s=%d", podSet, pods))
+}
+
+// Pods returns how many Pods are charged for count members of the PodSet.
+func Pods(wl *kueue.Workload, podSet kueue.PodSetReference, count int32) int64 {
+	name, value, _ := strings.Cut(wl.Annotations[PodSetPodsAnnotation], "=")
+	if name != string(podSet) {
+		return int64(count)
+	}
+	each, err := strconv.ParseUint(value, 10, 16)
+	if err != nil {
+		return int64(count)
+	}
+	return int64(each) * int64(count)
+}
+
+// SetQueuedAt sets QueuedAtAnnotation.
+func SetQueuedAt(wl *kueue.Workload, at time.Time) {
+	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, QueuedAtAnnotation, at.UTC().Format(time.RFC3339))
+}
+
+// QueuedAt returns the time that gives the Workload its place in line.
+func QueuedAt(wl *kueue.Workload) *metav1.Time {
+	if value, found := wl.Annotations[QueuedAtAnnotation]; found {
+		if at, err := time.Parse(time.RFC3339, value); err == nil {
+			return &metav1.Time{Time: at}
+		}
+	}
+	return &wl.CreationTimestamp
+}
