@@ -1,0 +1,58 @@
+// Package tekton holds the names through which users and manifests talk to the PipelineRun integration.
+package tekton
+
+import corev1 "k8s.io/api/core/v1"
+
+// FrameworkName enables the integration in the Configuration's integrations.frameworks.
+const FrameworkName = "tekton.dev/pipelinerun"
+
+const (
+	// HoldTasksLabel marks a run as managed. Tekton copies it to the run's TaskRuns and Pods, where
+	// the admission policies match its presence, because taskRunSpecs can override its value.
+	HoldTasksLabel = "kueue.x-k8s.io/hold-tasks"
+	// HoldTasksQueued is the label's value on a run that Kueue made Pending.
+	HoldTasksQueued = "true"
+	// HoldTasksOwnerPending is the label's value on a run that its owner created Pending.
+	HoldTasksOwnerPending = "owner-pending"
+
+	// ReleasedByOwnerAnnotation records that the owner has released such a run. It is a new key
+	// and not a new value of the label, because Tekton can revert a changed value.
+	ReleasedByOwnerAnnotation = "kueue.x-k8s.io/released-by-owner"
+
+	// SchedulingGate keeps a run's Pod from being scheduled until the Workload holds quota for it.
+	SchedulingGate = "kueue.x-k8s.io/task"
+
+	// RunResource limits the number of runs in a ClusterQueue that covers it.
+	RunResource corev1.ResourceName = "tekton.dev/pipelineruns"
+)
+
+// The annotations that users set on a PipelineRun.
+const (
+	// ReservationAnnotation names what admission asks for.
+	ReservationAnnotation = "kueue.x-k8s.io/reservation"
+	// MaxParallelAnnotation has the form "task=N,...", and caps how many members of a matrix run at once.
+	MaxParallelAnnotation = "kueue.x-k8s.io/max-parallel"
+	// InterruptibleTasksAnnotation lists task names, or is "*".
+	InterruptibleTasksAnnotation = "kueue.x-k8s.io/interruptible-tasks"
+	// TimeoutExcludesWaitAnnotation is "true" or "false".
+	TimeoutExcludesWaitAnnotation = "kueue.x-k8s.io/timeout-excludes-wait"
+	// RequestsAnnotationPrefix is followed by a resource name. The quantity is added to the run's own PodSet.
+	RequestsAnnotationPrefix = "kueue.konflux-ci.dev/requests-"
+)
+
+// Reservation says what a run asks for at admission.
+type Reservation string
+
+// The values of ReservationAnnotation.
+const (
+	AllTasks    Reservation = "AllTasks"
+	LargestTask Reservation = "LargestTask"
+	OnDemand    Reservation = "OnDemand"
+	RunOnly     Reservation = "RunOnly"
+)
+
+// The admission policies that hold a run's children. Each has a binding of the same name.
+const (
+	HoldTaskRunsPolicy = "kueue-hold-taskruns"
+	GatePodsPolicy     = "kueue-gate-task-pods"
+)

@@ -1,0 +1,36 @@
+# What the PipelineRun integration needs on top of Kueue's default installation.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+- policies.yaml
+- role.yaml
+- role_binding.yaml
+patches:
+- path: webhooks.yaml
+- path: skip_children.yaml
+replacements:
+- source:
+    kind: MutatingWebhookConfiguration
+    fieldPath: webhooks.[name=mpod.kb.io].matchConditions
+  targets:
+  - select: {kind: MutatingWebhookConfiguration}
+    fieldPaths:
+    - webhooks.[name=mstatefulset.kb.io].matchConditions
+    options: {create: true}
+  - select: {kind: ValidatingWebhookConfiguration}
+    fieldPaths:
+    - webhooks.[name=vpod.kb.io].matchConditions
+    - webhooks.[name=vstatefulset.kb.io].matchConditions
+    options: {create: true}
+- source:
+    kind: MutatingWebhookConfiguration
+    fieldPath: webhooks.[name=mpod.kb.io].namespaceSelector
+  targets:
+  - select: {kind: MutatingWebhookConfiguration}
+    fieldPaths:
+    - webhooks.[name=mpipelinerun.kb.io].namespaceSelector
+    options: {create: true}
+  - select: {kind: ValidatingWebhookConfiguration}
+    fieldPaths:
+    - webhooks.[name=vpipelinerun.kb.io].namespaceSelector
+    options: {create: true}

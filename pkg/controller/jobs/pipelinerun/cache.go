@@ -1,0 +1,110 @@
+package pipelinerun
+
+import (
+	"context"
+
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	resolutionv1beta1 "github.com/tektoncd/pipeline/pkg/apis/resolution/v1beta1"
+	"github.com/tektoncd/pipeline/pkg/workspace"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"knative.dev/pkg/apis"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
+)
+
+// Indexes over the children of managed runs, by the name of what they belong to.
+const (
+	podsByTaskRun   = "pipelinerun.taskRun"
+	assistantsByRun = "pipelinerun.assistantOf"
+	taskRunsByRun   = "pipelinerun.run"
+)
+
+// SetupIndexes sets up the indexes that need none of Tekton's CRDs.
+func SetupIndexes(ctx context.Context, indexer client.FieldIndexer) error {
+	if err := indexer.IndexField(ctx, &corev1.Pod{}, podsByTaskRun, indexByOwner(pipeline.TaskRunControllerName)); err != nil {
+		return err
+	}
+	if err := indexer.IndexField(ctx, &corev1.Pod{}, assistantsByRun, indexAssistant); err != nil {
+		return err
+	}
+	return jobframework.SetupWorkloadOwnerIndex(ctx, indexer, gvk)
+}
+
+func indexByOwner(kind string) client.IndexerFunc {
+	return func(object client.Object) []string {
+		if owner := tektonOwner(object, kind); owner != nil && isManaged(object) {
+			return []string{owner.Name}
+		}
+		return nil
+	}
+}
+
+func indexAssistant(pod client.Object) []string {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || owner.Kind != "StatefulSet" || !isManaged(pod) || pod.GetLabels()[workspace.LabelComponent] != workspace.ComponentNameAffinityAssistant {
+		return nil
+	}
+	return []string{pod.GetLabels()[pipeline.PipelineRunLabelKey]}
+}
+
+// newTektonCache returns a cache of TaskRuns, ResolutionRequests, Pipelines and Tasks.
+// The manager's cache cannot serve: its filters are fixed at start-up, when the CRDs may be absent.
+func newTektonCache(mgr ctrl.Manager) (cache.Cache, error) {
+	managed, err := labels.Parse(tekton.HoldTasksLabel)
+	if err != nil {
+		return nil, err
+	}
+	tektonCache, err := cache.New(mgr.GetConfig(), cache.Options{
+		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(),
+		DefaultTransform: slim,
+		ByObject: map[client.Object]cache.ByObject{
+			&tektonv1.TaskRun{}:                    {Label: managed},
+			&resolutionv1beta1.ResolutionRequest{}: {Label: managed},
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	// The cache has not started, so these calls do not block.
+	ctx := context.Background()
+	if err := tektonCache.IndexField(ctx, &tektonv1.TaskRun{}, taskRunsByRun, indexByOwner(gvk.Kind)); err != nil {
+		return nil, err
+	}
+	for _, definition := range []client.Object{&tektonv1.Pipeline{}, &tektonv1.Task{}} {
+		if _, err := tektonCache.GetInformer(ctx, definition); err != nil {
+			return nil, err
+		}
+	}
+	return tektonCache, mgr.Add(tektonCache)
+}
+
+// slim drops what is never read. So an object from this cache must only ever be patched, never updated.
+func slim(object any) (any, error) {
+	if object, ok := object.(client.Object); ok {
+		object.SetManagedFields(nil)
+		object.SetAnnotations(nil)
+		object.SetLabels(utilmaps.FilterKeys(object.GetLabels(), []string{tekton.HoldTasksLabel, pipeline.PipelineTaskLabelKey}))
+	}
+	switch object := object.(type) {
+	case *tektonv1.TaskRun:
+		object.Spec = tektonv1.TaskRunSpec{Status: object.Spec.Status, Timeout: object.Spec.Timeout}
+		status := tektonv1.TaskRunStatus{TaskRunStatusFields: tektonv1.TaskRunStatusFields{StartTime: object.Status.StartTime}}
+		if succeeded := object.Status.GetCondition(apis.ConditionSucceeded); succeeded != nil {
+			status.Conditions = []apis.Condition{{Type: succeeded.Type, Status: succeeded.Status}}
+		}
+		object.Status = status
+	case *resolutionv1beta1.ResolutionRequest:
+		object.Spec = resolutionv1beta1.ResolutionRequestSpec{}
+		object.Status.ResolutionRequestStatusFields = resolutionv1beta1.ResolutionRequestStatusFields{}
+		object.Status.Annotations = nil
+	}
+	return object, nil
+}

@@ -1,0 +1,162 @@
+package pipelinerun
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	"sigs.k8s.io/kueue/pkg/features"
+	"sigs.k8s.io/kueue/pkg/workload"
+)
+
+// observe gathers the state of a run. Its Pods are the cache's own, and must be copied before they are changed.
+func (r *Reconciler) observe(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload, m *memo) (*plan.State, error) {
+	s := &plan.State{Now: r.clock.Now(), Run: run, Workload: wl, KeepsQuota: !features.Enabled(features.ReclaimablePods)}
+	var err error
+	if s.TaskRuns, err = r.taskRunsOf(ctx, run, m); err != nil {
+		return nil, err
+	}
+	if err := r.observePods(ctx, s, m); err != nil {
+		return nil, err
+	}
+	if s.WantsSlot, err = r.wantsSlot(ctx, run); err != nil {
+		return nil, err
+	}
+	if !plan.Admitted(wl) {
+		return s, nil
+	}
+	if s.ChildLacksQuota, err = r.childLacksQuota(ctx, run); err != nil {
+		return nil, err
+	}
+	s.Placements, err = jobframework.PodSetsInfoFromStatus(ctx, r.client, wl)
+	return s, err
+}
+
+func (r *Reconciler) taskRunsOf(ctx context.Context, run *tektonv1.PipelineRun, m *memo) ([]tektonv1.TaskRun, error) {
+	var list tektonv1.TaskRunList
+	if err := r.tektonCache.List(ctx, &list, client.InNamespace(run.Namespace), client.MatchingFields{taskRunsByRun: run.Name}); err != nil {
+		return nil, err
+	}
+	taskRuns := slices.DeleteFunc(list.Items, func(taskRun tektonv1.TaskRun) bool { return !metav1.IsControlledBy(&taskRun, run) })
+	unseen := sets.New[types.UID]()
+	for i := range taskRuns {
+		// A started TaskRun cannot become Pending again, so only a lagging cache can show that.
+		if taskRun := &taskRuns[i]; taskRun.IsPending() && m.released.Has(taskRun.UID) {
+			taskRun.Spec.Status = ""
+			unseen.Insert(taskRun.UID)
+		}
+	}
+	m.released = unseen
+	return taskRuns, nil
+}
+
+func (r *Reconciler) observePods(ctx context.Context, s *plan.State, m *memo) error {
+	// The run's own references find the Pod of a TaskRun that was just deleted.
+	taskRuns := sets.New(childNames(s.Run, pipeline.TaskRunControllerName)...)
+	for i := range s.TaskRuns {
+		taskRuns.Insert(s.TaskRuns[i].Name)
+	}
+	for _, name := range sets.List(taskRuns) {
+		pods, err := listPods(ctx, r.client, s.Run.Namespace, podsByTaskRun, name)
+		if err != nil {
+			return err
+		}
+		s.TaskPods = append(s.TaskPods, pods...)
+	}
+	var err error
+	if s.Assistants, err = listPods(ctx, r.client, s.Run.Namespace, assistantsByRun, s.Run.Name); err != nil {
+		return err
+	}
+
+	// Taking an ungated Pod for a gated one would give its quota away twice, so the API server settles each doubt.
+	unseen := sets.New[types.UID]()
+	for _, pods := range [][]corev1.Pod{s.TaskPods, s.Assistants} {
+		for i := range pods {
+			if !plan.IsGated(&pods[i]) || !m.ungated.Has(pods[i].UID) {
+				continue
+			}
+			var current corev1.Pod
+			if err := r.api.Get(ctx, client.ObjectKeyFromObject(&pods[i]), &current); client.IgnoreNotFound(err) != nil {
+				return err
+			}
+			if current.UID == pods[i].UID && !plan.IsGated(&current) {
+				pods[i] = current
+				unseen.Insert(current.UID)
+			}
+		}
+	}
+	m.ungated = unseen
+	return nil
+}
+
+func listPods(ctx context.Context, c client.Reader, namespace, index, value string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := c.List(ctx, &pods, client.InNamespace(namespace), client.MatchingFields{index: value}, client.UnsafeDisableDeepCopy)
+	return pods.Items, err
+}
+
+func childNames(run *tektonv1.PipelineRun, kind string) []string {
+	var names []string
+	for i := range run.Status.ChildReferences {
+		if ref := &run.Status.ChildReferences[i]; ref.Kind == kind {
+			names = append(names, ref.Name)
+		}
+	}
+	return names
+}
+
+func (r *Reconciler) childRuns(ctx context.Context, run *tektonv1.PipelineRun) ([]*tektonv1.PipelineRun, error) {
+	var children []*tektonv1.PipelineRun
+	for _, name := range childNames(run, gvk.Kind) {
+		child := &tektonv1.PipelineRun{}
+		if err := r.client.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: name}, child); client.IgnoreNotFound(err) != nil {
+			return nil, err
+		}
+		if metav1.IsControlledBy(child, run) && !child.IsDone() {
+			children = append(children, child)
+		}
+	}
+	return children, nil
+}
+
+func (r *Reconciler) childLacksQuota(ctx context.Context, run *tektonv1.PipelineRun) (bool, error) {
+	children, err := r.childRuns(ctx, run)
+	if err != nil {
+		return false, err
+	}
+	for _, child := range children {
+		var wl kueue.Workload
+		if err := r.client.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: workloadName(child)}, &wl); client.IgnoreNotFound(err) != nil {
+			return false, err
+		}
+		if meta.IsStatusConditionFalse(wl.Status.Conditions, kueue.WorkloadQuotaReserved) && !workload.IsOnHold(&wl) {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// wantsSlot is false for a child run, which could otherwise wait for ever for the slot of its parent.
+func (r *Reconciler) wantsSlot(ctx context.Context, run *tektonv1.PipelineRun) (bool, error) {
+	if isChild(run) {
+		return false, nil
+	}
+	var localQueue kueue.LocalQueue
+	if err := r.client.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: string(jobframework.QueueNameForObject(run))}, &localQueue); err != nil {
+		return false, client.IgnoreNotFound(err)
+	}
+	var clusterQueue kueue.ClusterQueue
+	err := r.client.Get(ctx, client.ObjectKey{Name: string(localQueue.Spec.ClusterQueue)}, &clusterQueue, client.UnsafeDisableDeepCopy)
+	return limitsRuns(&clusterQueue), client.IgnoreNotFound(err)
+}

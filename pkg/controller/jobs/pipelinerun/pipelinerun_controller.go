@@ -1,0 +1,173 @@
+package pipelinerun
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
+	"sigs.k8s.io/kueue/pkg/workload"
+	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
+	workloadpatching "sigs.k8s.io/kueue/pkg/workload/patching"
+)
+
+// Reconciler is the only writer that starts a run's tasks or gives its quota back. Two would race.
+type Reconciler struct {
+	client      client.Client
+	api         client.Reader
+	tektonCache client.Reader
+	recorder    events.EventRecorder
+	clock       clock.Clock
+	cluster     *cluster
+	jobs        *jobframework.JobReconciler
+	memos       *utilmaps.SyncMap[types.NamespacedName, *memo]
+}
+
+// NewReconciler returns the reconciler of PipelineRuns.
+func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, recorder events.EventRecorder, opts ...jobframework.Option) (jobframework.JobReconcilerInterface, error) {
+	// The webhook decided which runs are managed. Their tasks are held, so no later change of a namespace may strand them.
+	opts = append(slices.Clone(opts), jobframework.WithManageJobsWithoutQueueName(true), jobframework.WithManagedJobsNamespaceSelector(labels.Everything()))
+	return &Reconciler{
+		client:   c,
+		recorder: recorder,
+		clock:    jobframework.ProcessOptions(opts...).Clock,
+		jobs:     jobframework.NewReconciler(c, recorder, opts...),
+		memos:    utilmaps.NewSyncMap[types.NamespacedName, *memo](0),
+	}, nil
+}
+
+// Reconcile observes a run, decides, applies the plan to its children, and then has the job framework apply it to the Workload.
+func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	run := &tektonv1.PipelineRun{}
+	err := r.client.Get(ctx, req.NamespacedName, run)
+	if client.IgnoreNotFound(err) != nil {
+		return ctrl.Result{}, err
+	}
+	// Whoever orphans a run's children wants them left as they are.
+	if err != nil || slices.Contains(run.Finalizers, metav1.FinalizerOrphanDependents) {
+		r.memos.Delete(req.NamespacedName)
+		return r.jobs.ReconcileGenericJob(ctx, req, &PipelineRun{run: run, gone: true})
+	}
+	wl, err := r.workloadOf(ctx, run)
+	if err != nil || !isManaged(run) {
+		return ctrl.Result{}, err
+	}
+	m := r.memoOf(run)
+	if m.awaitsCache(wl, r.clock.Now()) {
+		return ctrl.Result{RequeueAfter: cacheLagLimit}, nil
+	}
+	state, err := r.observe(ctx, run, wl, m)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+
+	var sizingErr error
+	if needsSizing(state) {
+		if state.Sized, sizingErr = r.size(ctx, state, m); sizingErr == nil {
+			m.failingSince = time.Time{}
+		}
+	}
+	job := &PipelineRun{run: run, workload: wl, plan: plan.Decide(state), canStart: r.cluster.checkPolicies}
+	// One child that cannot be written must not keep the quota from going back.
+	applyErr := errors.Join(r.apply(ctx, &job.plan, m), r.cancelQueuedChildRuns(ctx, run))
+	result, workloadErr := r.syncWorkload(ctx, req, job, m)
+
+	retryAfter, err := r.report(ctx, job, m, sizingErr, errors.Join(applyErr, workloadErr))
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	if job.plan.Ended && m.failingSince.IsZero() {
+		r.memos.Delete(req.NamespacedName)
+	}
+	return ctrl.Result{RequeueAfter: soonest(result.RequeueAfter, job.plan.RecheckAfter, retryAfter)}, nil
+}
+
+// workloadOf returns the run's Workload, or nil. It also lets go of those left by an earlier run of the same name.
+func (r *Reconciler) workloadOf(ctx context.Context, run *tektonv1.PipelineRun) (*kueue.Workload, error) {
+	workloads, err := listWorkloads(ctx, r.client, client.ObjectKeyFromObject(run))
+	if err != nil {
+		return nil, err
+	}
+	var own *kueue.Workload
+	for i := range workloads.Items {
+		wl := &workloads.Items[i]
+		switch owner := tektonOwner(wl, gvk.Kind); {
+		case owner == nil:
+		case owner.UID != run.UID:
+			if err := workload.FinalizeOrphanedWorkload(ctx, r.client, r.clock, wl, !workloadfinish.IsFinished(wl)); err != nil {
+				return nil, err
+			}
+		case wl.Name == workloadName(run):
+			own = wl
+		}
+	}
+	return own, nil
+}
+
+func workloadName(run client.Object) string {
+	return jobframework.GetWorkloadNameForOwnerWithGVK(run.GetName(), run.GetUID(), gvk)
+}
+
+func (r *Reconciler) syncWorkload(ctx context.Context, req ctrl.Request, job *PipelineRun, m *memo) (ctrl.Result, error) {
+	wl := job.workload
+	switch {
+	case wl == nil && job.plan.PodSets == nil:
+		return ctrl.Result{}, nil
+	case wl != nil && workloadfinish.IsFinished(wl) && len(wl.Finalizers) == 0:
+		return ctrl.Result{}, nil
+	}
+	job.gone = job.run.DeletionTimestamp != nil && job.plan.Ended
+	if err := r.liftHold(ctx, job); err != nil {
+		return ctrl.Result{}, err
+	}
+	result, err := r.jobs.ReconcileGenericJob(ctx, req, job)
+	if wl != nil {
+		m.workloadVersion = wl.ResourceVersion
+	} else if job.constructed && (err == nil || apierrors.IsAlreadyExists(err)) {
+		m.workloadCreated = r.clock.Now()
+	}
+	if job.constructed && apierrors.IsInvalid(err) {
+		err = &refusal{reason: reasonCannotQueue, message: err.Error()}
+	}
+	return result, err
+}
+
+// liftHold puts a Workload back in its queue once the framework has resized it.
+func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun) error {
+	wl := job.workload
+	if wl == nil || !workload.IsOnHold(wl) || !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, job.plan.Reclaimable) {
+		return nil
+	}
+	if resized, err := job.EquivalentToWorkload(ctx, r.client, wl); err != nil || !resized {
+		return err
+	}
+	return workloadpatching.PatchAdmissionStatus(ctx, r.client, wl, r.clock, func(wl *kueue.Workload) (bool, error) {
+		reason := workload.UnadmittedWorkloadReasonWithFallback(
+			kueue.WorkloadQuotaReservedReasonPendingEvaluation,
+			kueue.WorkloadPending, //nolint:staticcheck // The reason that Kueue uses with its default gates.
+		)
+		return workload.UnsetQuotaReservationWithCondition(wl, reason, "The Workload was resized", r.clock.Now()), nil
+	})
+}
+
+// soonest returns the shortest delay that is not 0, or 0.
+func soonest(delays ...time.Duration) time.Duration {
+	if delays = slices.DeleteFunc(delays, func(delay time.Duration) bool { return delay <= 0 }); len(delays) == 0 {
+		return 0
+	}
+	return slices.Min(delays)
+}

@@ -1,0 +1,74 @@
+package pipelinerun
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	admissionv1 "k8s.io/api/admission/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+	"sigs.k8s.io/yaml"
+
+	utiltesting "sigs.k8s.io/kueue/pkg/util/testing"
+)
+
+func TestHandlePatchesNothingElse(t *testing.T) {
+	const (
+		spec    = `pipelineSpec: {tasks: [{name: a, futureField: 1, taskSpec: {steps: [{image: step}]}}]}, params: [{name: count, value: 1}]`
+		queue   = `kueue.x-k8s.io/queue-name: q`
+		hold    = `kueue.x-k8s.io/hold-tasks: "true"`
+		pending = `status: PipelineRunPending,`
+		child   = `ownerReferences: [{apiVersion: tekton.dev/v1, kind: PipelineRun, name: parent, controller: true}]`
+
+		addHold    = `add /metadata/labels/kueue.x-k8s.io~1hold-tasks "true"`
+		addPending = `add /spec/status "PipelineRunPending"`
+	)
+	cases := map[string]struct {
+		metadata, status string
+		update, disabled bool
+		want             []string
+	}{
+		"a run with no queue":               {},
+		"a run with a queue":                {metadata: `labels: {` + queue + `}`, want: []string{addHold, addPending}},
+		"a run that its owner made Pending": {metadata: `labels: {` + queue + `}`, status: pending, want: []string{`add /metadata/labels/kueue.x-k8s.io~1hold-tasks "owner-pending"`}},
+		"a run that is created cancelled":   {metadata: `labels: {` + queue + `}`, status: `status: CancelledRunFinally,`, want: []string{addHold}},
+		"a queued run that is restored":     {metadata: `labels: {` + queue + `, ` + hold + `}`, status: pending},
+		"a copy that has lost its queue":    {metadata: `labels: {a: b, ` + hold + `}`, want: []string{`remove /metadata/labels/kueue.x-k8s.io~1hold-tasks null`}},
+		"the child of a managed run":        {metadata: child + `, labels: {` + hold + `}`, want: []string{addPending}},
+		"the child of a run that is not":    {metadata: child + `, labels: {` + queue + `}`},
+		"a run while the framework is off":  {metadata: `labels: {` + queue + `}`, disabled: true},
+		"a run that its owner releases": {
+			metadata: `labels: {` + queue + `, kueue.x-k8s.io/hold-tasks: owner-pending}`, update: true,
+			want: []string{`add /metadata/annotations {"kueue.x-k8s.io/released-by-owner":"true"}`, addPending},
+		},
+	}
+	for name, tc := range cases {
+		t.Run(name, func(t *testing.T) {
+			raw, err := yaml.YAMLToJSON(fmt.Appendf(nil, "{metadata: {name: run, %s}, spec: {%s %s}}", tc.metadata, tc.status, spec))
+			if err != nil {
+				t.Fatal(err)
+			}
+			request := admissionv1.AdmissionRequest{Operation: admissionv1.Create, Object: runtime.RawExtension{Raw: raw}}
+			if tc.update {
+				request.Operation = admissionv1.Update
+			}
+			w := &Webhook{client: utiltesting.NewFakeClient(), disabled: tc.disabled, defaultQueueExists: func(string) bool { return false }}
+			response := w.Handle(t.Context(), admission.Request{AdmissionRequest: request})
+			if !response.Allowed {
+				t.Fatalf("refused: %v", response.Result)
+			}
+			var got []string
+			for _, patch := range response.Patches {
+				value, _ := json.Marshal(patch.Value)
+				got = append(got, fmt.Sprintf("%s %s %s", patch.Operation, patch.Path, value))
+			}
+			slices.Sort(got)
+			if diff := cmp.Diff(tc.want, got); diff != "" {
+				t.Errorf("patches (-want +got):\n%s", diff)
+			}
+		})
+	}
+}

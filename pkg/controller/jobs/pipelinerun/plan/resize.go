@@ -1,0 +1,128 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	"sigs.k8s.io/kueue/pkg/podset"
+	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
+	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
+	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
+)
+
+// sizePodSets corrects the PodSets by what the run's Pods have shown. A Workload's PodSets only ever grow.
+func (p *planner) sizePodSets() {
+	switch {
+	case p.Workload != nil:
+		p.PodSets = clonePodSets(p.Workload.Spec.PodSets)
+		for i := 1; i < len(p.Sized); i++ {
+			if utilpodset.FindPodSetByName(p.PodSets[1:], p.Sized[i].Name) == nil {
+				p.PodSets = append(p.PodSets, *p.Sized[i].DeepCopy())
+			}
+		}
+	case p.Sized != nil:
+		p.PodSets = clonePodSets(p.Sized)
+		// A Workload cannot be created with reclaimable Pods.
+		for i := 1; i < len(p.PodSets); i++ {
+			p.PodSets[i].Count = p.tasks.get(string(p.PodSets[i].Name)).need(p.PodSets[i].Count)
+		}
+	default:
+		return
+	}
+	sizing.SetRunSlot(&p.PodSets[0], p.WantsSlot)
+	for i := 1; i < len(p.PodSets); i++ {
+		fitTask(&p.PodSets[i], p.tasks.get(string(p.PodSets[i].Name)))
+	}
+	p.fitAssistants()
+}
+
+func clonePodSets(podSets []kueue.PodSet) []kueue.PodSet {
+	return (&kueue.WorkloadSpec{PodSets: podSets}).DeepCopy().PodSets
+}
+
+func fitTask(podSet *kueue.PodSet, t *task) {
+	if podSet.Count == 0 {
+		podSet.Count = min(t.count((*member).wantsToRun), sizing.UnknownMatrixCount)
+	}
+	// In reverse, so that the node selector is that of the first member to start.
+	for _, m := range slices.Backward(t.members) {
+		if m.wantsToRun() && len(m.gated) > 0 {
+			grow(&podSet.Template.Spec.Containers[0], m.gated[0])
+			utilmaps.Copy(&podSet.Template.Spec.NodeSelector, m.gated[0].Spec.NodeSelector)
+		}
+	}
+}
+
+func grow(container *corev1.Container, pod *corev1.Pod) {
+	container.Resources.Requests = utilresource.MergeResourceListKeepMax(container.Resources.Requests, sizing.PodRequests(&pod.Spec))
+}
+
+// checkPodSets asks for a resize if the admitted Workload does not cover what the run is about to do.
+func (p *planner) checkPodSets() {
+	current := p.Workload.Spec.PodSets
+	if len(p.PodSets) > len(current) {
+		p.Resize = fmt.Sprintf("the pipeline has gained the task %q", p.PodSets[len(current)].Name)
+	}
+	if _, hasSlot := current[0].Template.Spec.Containers[0].Resources.Requests[tekton.RunResource]; p.WantsSlot && !hasSlot && p.Run.IsPending() {
+		p.Resize = fmt.Sprintf("the ClusterQueue now limits %s", tekton.RunResource)
+	}
+	for i := 1; i < len(current); i++ {
+		t := p.tasks.get(string(current[i].Name))
+		if p.held(i) == 0 && t.count(func(m *member) bool { return m.wantsToRun() && !p.stopsNewTasks(t) }) > 0 {
+			p.Resize = cmp.Or(p.Resize, fmt.Sprintf("task %q is ready and holds no quota", current[i].Name))
+		}
+		for _, m := range t.members {
+			if m.wantsToRun() && len(m.gated) > 0 {
+				placement, _ := p.placement(i, true)
+				p.noteMisfit(i, fmt.Sprintf("task %q", current[i].Name), misfit(m.gated[0], &current[i], placement))
+			}
+		}
+	}
+}
+
+// noteMisfit asks for a resize only if that would change the PodSet, or the run would be requeued for ever.
+func (p *planner) noteMisfit(index int, who, problem string) {
+	switch {
+	case problem == "":
+	case p.changes(index):
+		p.Resize = cmp.Or(p.Resize, who+" "+problem)
+	default:
+		p.Stuck = cmp.Or(p.Stuck, who+" "+problem)
+	}
+}
+
+func (p *planner) changes(index int) bool {
+	return !equality.Semantic.DeepEqual(p.PodSets[index], p.Workload.Spec.PodSets[index])
+}
+
+// misfit says why a task's Pod cannot run under its PodSet's quota, or returns "".
+func misfit(pod *corev1.Pod, podSet *kueue.PodSet, placement podset.PodSetInfo) string {
+	return cmp.Or(exceeds(pod, &podSet.Template.Spec.Containers[0]), contradicts(pod, placement))
+}
+
+func exceeds(pod *corev1.Pod, reserved *corev1.Container) string {
+	requests := sizing.PodRequests(&pod.Spec)
+	for _, name := range slices.Sorted(maps.Keys(requests)) {
+		if want, have := requests[name], reserved.Resources.Requests[name]; want.Cmp(have) > 0 {
+			return fmt.Sprintf("has a Pod that requests %s of %s, and %s is reserved", &want, name, &have)
+		}
+	}
+	return ""
+}
+
+func contradicts(pod *corev1.Pod, placement podset.PodSetInfo) string {
+	for _, key := range slices.Sorted(maps.Keys(placement.NodeSelector)) {
+		if want, found := pod.Spec.NodeSelector[key]; found && want != placement.NodeSelector[key] {
+			return fmt.Sprintf("has a Pod that selects %s=%s, and its quota is on %s=%s", key, want, key, placement.NodeSelector[key])
+		}
+	}
+	return ""
+}

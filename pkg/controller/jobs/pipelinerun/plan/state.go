@@ -1,0 +1,205 @@
+// Package plan decides, with no client, what happens next to a run's tasks and to its quota.
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/pkg/podset"
+	utilpod "sigs.k8s.io/kueue/pkg/util/pod"
+	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
+)
+
+// State is all that the decisions depend on. Decide does not change it.
+type State struct {
+	Now time.Time
+	Run *tektonv1.PipelineRun
+	// Workload is nil if the run has none.
+	Workload *kueue.Workload
+	// Placements has an entry for each PodSet of an admitted Workload.
+	Placements []podset.PodSetInfo
+	// Sized is a fresh sizing of the run. It is needed where the Workload is missing or lacks a task.
+	Sized []kueue.PodSet
+
+	TaskRuns   []tektonv1.TaskRun
+	TaskPods   []corev1.Pod
+	Assistants []corev1.Pod
+
+	// WantsSlot says that the run must ask for tekton.RunResource.
+	WantsSlot bool
+	// ChildLacksQuota says that a child run was tried by the scheduler and did not fit.
+	ChildLacksQuota bool
+	// KeepsQuota says that the ReclaimablePods gate is off.
+	KeepsQuota bool
+}
+
+// member is one TaskRun of a task.
+type member struct {
+	name string
+	// taskRun is nil if the run refers to it and it is not visible.
+	taskRun *tektonv1.TaskRun
+	live    []*corev1.Pod
+	gated   []*corev1.Pod
+}
+
+// wantsToRun reports whether Tekton would run a Pod for the member, now or on a retry.
+func (m *member) wantsToRun() bool {
+	return m.taskRun != nil && !m.taskRun.IsDone() && !m.taskRun.IsCancelled() && m.taskRun.DeletionTimestamp == nil
+}
+
+func (m *member) held() bool { return m.wantsToRun() && m.taskRun.IsPending() }
+
+func (m *member) finished() bool { return m.taskRun != nil && !m.wantsToRun() && len(m.live) == 0 }
+
+type task struct {
+	members []*member
+	// listed says that the run's status refers to the task's TaskRuns, which Tekton creates all at once.
+	listed  bool
+	skipped bool
+	finally bool
+}
+
+func (t *task) count(is func(*member) bool) int32 {
+	var n int32
+	for _, m := range t.members {
+		if is(m) {
+			n++
+		}
+	}
+	return n
+}
+
+func (t *task) livePods() int32 {
+	var n int
+	for _, m := range t.members {
+		n += len(m.live)
+	}
+	return int32(n)
+}
+
+type tasks map[string]*task
+
+func (ts tasks) get(name string) *task {
+	if ts[name] == nil {
+		ts[name] = &task{}
+	}
+	return ts[name]
+}
+
+// groupTasks sorts TaskRuns and Pods under their tasks. A TaskRun whose task cannot be told yet goes under "".
+func groupTasks(s *State) tasks {
+	ts := tasks{}
+	members := map[string]*member{}
+	add := func(taskName, name string) {
+		members[name] = &member{name: name}
+		ts.get(taskName).members = append(ts.get(taskName).members, members[name])
+	}
+	for _, ref := range s.Run.Status.ChildReferences {
+		if ref.Kind == pipeline.TaskRunControllerName {
+			add(ref.PipelineTaskName, ref.Name)
+			ts[ref.PipelineTaskName].listed = true
+		}
+	}
+	trustLabel := !overridesTaskLabel(s.Run)
+	for i := range s.TaskRuns {
+		taskRun := &s.TaskRuns[i]
+		// The label saves waiting for the run's status.
+		if members[taskRun.Name] == nil && trustLabel {
+			add(taskRun.Labels[pipeline.PipelineTaskLabelKey], taskRun.Name)
+		} else if members[taskRun.Name] == nil {
+			add("", taskRun.Name)
+		}
+		members[taskRun.Name].taskRun = taskRun
+	}
+	for i := range s.TaskPods {
+		pod := &s.TaskPods[i]
+		owner := metav1.GetControllerOfNoCopy(pod)
+		switch m := members[owner.Name]; {
+		case m == nil:
+		case IsLive(pod):
+			m.live = append(m.live, pod)
+		case awaitsUngating(pod) && m.taskRun != nil && m.taskRun.UID == owner.UID:
+			m.gated = append(m.gated, pod)
+		}
+	}
+	for _, skipped := range s.Run.Status.SkippedTasks {
+		ts.get(skipped.Name).skipped = true
+	}
+	if spec := s.Run.Status.PipelineSpec; spec != nil {
+		for i := range spec.Finally {
+			ts.get(spec.Finally[i].Name).finally = true
+		}
+	}
+	for _, t := range ts {
+		// A fixed order makes a stale view choose the same members again. Shorter names first puts "-2" before "-10".
+		slices.SortFunc(t.members, func(a, b *member) int { return cmp.Or(len(a.name)-len(b.name), cmp.Compare(a.name, b.name)) })
+	}
+	return ts
+}
+
+func overridesTaskLabel(run *tektonv1.PipelineRun) bool {
+	return slices.ContainsFunc(run.Spec.TaskRunSpecs, func(spec tektonv1.PipelineTaskRunSpec) bool {
+		if spec.Metadata == nil {
+			return false
+		}
+		_, found := spec.Metadata.Labels[pipeline.PipelineTaskLabelKey]
+		return found
+	})
+}
+
+// IsGated reports whether the Pod still has our scheduling gate.
+func IsGated(pod *corev1.Pod) bool { return utilpod.HasGate(pod, tekton.SchedulingGate) }
+
+// IsLive reports whether the Pod uses quota: it may be scheduled, and it has not ended.
+func IsLive(pod *corev1.Pod) bool { return !IsGated(pod) && !utilpod.IsTerminated(pod) }
+
+func awaitsUngating(pod *corev1.Pod) bool {
+	return IsGated(pod) && pod.DeletionTimestamp == nil && !utilpod.IsTerminated(pod)
+}
+
+// hasStarted reports whether any step may have run.
+func hasStarted(pod *corev1.Pod) bool {
+	return pod.Status.Phase != corev1.PodPending || slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
+		return status.State.Running != nil || status.State.Terminated != nil
+	})
+}
+
+func isUnschedulable(pod corev1.Pod) bool {
+	return IsLive(&pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
+	})
+}
+
+// Settled returns whether a task will have no further Pod, so that sizing can do without its reference.
+func Settled(s *State) func(task string) bool {
+	ts := groupTasks(s)
+	return func(name string) bool {
+		t := ts[name]
+		return t != nil && t.need(1) == 0
+	}
+}
+
+// UnsizedTask returns a task that the started run has and its Workload lacks, or "".
+// Tekton reads a local Pipeline again at the start, and it may have been edited since the sizing.
+func UnsizedTask(s *State) string {
+	spec := s.Run.Status.PipelineSpec
+	if spec == nil || s.Workload == nil {
+		return ""
+	}
+	for _, list := range [][]tektonv1.PipelineTask{spec.Tasks, spec.Finally} {
+		for i := range list {
+			if utilpodset.FindPodSetByName(s.Workload.Spec.PodSets[1:], kueue.PodSetReference(list[i].Name)) == nil {
+				return list[i].Name
+			}
+		}
+	}
+	return ""
+}

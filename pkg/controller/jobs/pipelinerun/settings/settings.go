@@ -1,0 +1,179 @@
+// Package settings reads the annotations with which a user tunes a PipelineRun.
+package settings
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+)
+
+var annotationsPath = field.NewPath("metadata", "annotations")
+
+// Settings is what the annotations say.
+type Settings struct {
+	// Requests is added to the run's own PodSet.
+	Requests corev1.ResourceList
+	// MaxParallel caps the count of matrix tasks, by name.
+	MaxParallel map[string]int32
+	// Interruptible holds task names. It is empty for "*".
+	Interruptible []string
+	// Warnings names the annotations that are valid but have no effect.
+	Warnings []string
+}
+
+// Owns reports whether Parse reads the annotation.
+func Owns(key string) bool { return parserFor(key) != nil }
+
+// Parse returns the valid settings, and an error for each annotation that is not valid.
+func Parse(annotations map[string]string) (Settings, field.ErrorList) {
+	var s Settings
+	var errs field.ErrorList
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if parse := parserFor(key); parse != nil {
+			if err := parse(&s, key, strings.TrimSpace(annotations[key])); err != nil {
+				errs = append(errs, field.Invalid(annotationsPath.Key(key), annotations[key], err.Error()))
+			}
+		}
+	}
+	return s, errs
+}
+
+func parserFor(key string) func(s *Settings, key, value string) error {
+	switch {
+	case key == tekton.ReservationAnnotation:
+		return (*Settings).parseReservation
+	case key == tekton.MaxParallelAnnotation:
+		return (*Settings).parseMaxParallel
+	case key == tekton.InterruptibleTasksAnnotation:
+		return (*Settings).parseInterruptible
+	case key == tekton.TimeoutExcludesWaitAnnotation:
+		return (*Settings).parseTimeoutExcludesWait
+	case strings.HasPrefix(key, tekton.RequestsAnnotationPrefix):
+		return (*Settings).parseRequest
+	}
+	return nil
+}
+
+func (s *Settings) warnf(key, format string, args ...any) {
+	s.Warnings = append(s.Warnings, key+" has no effect: "+fmt.Sprintf(format, args...))
+}
+
+func (s *Settings) parseReservation(key, value string) error {
+	is := func(r tekton.Reservation) bool { return strings.EqualFold(value, string(r)) }
+	switch {
+	case is(tekton.AllTasks):
+	case is(tekton.LargestTask), is(tekton.OnDemand):
+		s.warnf(key, "every run reserves %s", tekton.AllTasks)
+	case is(tekton.RunOnly):
+		return fmt.Errorf("this Kueue does not allow runs whose tasks go uncounted; use %s", tekton.AllTasks)
+	default:
+		return fmt.Errorf("must be %s, %s or %s", tekton.AllTasks, tekton.LargestTask, tekton.OnDemand)
+	}
+	return nil
+}
+
+func (s *Settings) parseMaxParallel(_, value string) error {
+	limits := map[string]int32{}
+	for _, entry := range splitList(value) {
+		task, number, _ := strings.Cut(entry, "=")
+		task = strings.TrimSpace(task)
+		limit, err := strconv.ParseInt(strings.TrimSpace(number), 10, 32)
+		if err != nil || limit < 1 || len(validation.IsDNS1123Label(task)) > 0 {
+			return fmt.Errorf("%q must be a task name and a count of at least 1, as in \"build=4,test=2\"", entry)
+		}
+		if _, repeated := limits[task]; repeated {
+			return fmt.Errorf("names the task %q twice; keep one entry", task)
+		}
+		limits[task] = int32(limit)
+	}
+	s.MaxParallel = limits
+	return nil
+}
+
+func (s *Settings) parseInterruptible(key, value string) error {
+	if value != "*" {
+		tasks := splitList(value)
+		for _, task := range tasks {
+			if len(validation.IsDNS1123Label(task)) > 0 {
+				return fmt.Errorf("%q is not a task name; separate names with commas, or use \"*\" alone", task)
+			}
+		}
+		s.Interruptible = tasks
+	}
+	s.warnf(key, "preemption lets every running task finish")
+	return nil
+}
+
+func (s *Settings) parseTimeoutExcludesWait(key, value string) error {
+	switch strings.ToLower(value) {
+	case "false":
+	case "true":
+		s.warnf(key, "the pipeline's timeout keeps running while a started run waits")
+	default:
+		return fmt.Errorf("must be %q or %q", "true", "false")
+	}
+	return nil
+}
+
+// Parsing and adding take time in proportion to the exponent.
+var hugeQuantity = regexp.MustCompile(`[eE][-+]?\d{3}|\d{30}`)
+
+func (s *Settings) parseRequest(key, value string) error {
+	name := corev1.ResourceName(strings.TrimPrefix(key, tekton.RequestsAnnotationPrefix))
+	if name == corev1.ResourcePods || len(validation.IsQualifiedName(string(name))) > 0 {
+		return fmt.Errorf("the key must end in a resource name other than %q, as in %scpu", corev1.ResourcePods, tekton.RequestsAnnotationPrefix)
+	}
+	if !hugeQuantity.MatchString(value) {
+		if quantity, err := resource.ParseQuantity(value); err == nil && quantity.Sign() >= 0 {
+			if s.Requests == nil {
+				s.Requests = corev1.ResourceList{}
+			}
+			s.Requests[name] = quantity
+			return nil
+		}
+	}
+	return fmt.Errorf("must be a quantity that is not negative, such as %q or %q", "500m", "2Gi")
+}
+
+// splitList takes commas and line ends as separators. Task names are always lower case.
+func splitList(value string) []string {
+	var entries []string
+	for entry := range strings.FieldsFuncSeq(strings.ToLower(value), func(r rune) bool { return r == ',' || r == '\n' }) {
+		if entry = strings.TrimSpace(entry); entry != "" {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
+// CheckTasks returns an error for each task that the settings name and the pipeline lacks.
+func (s *Settings) CheckTasks(tasks []tektonv1.PipelineTask) field.ErrorList {
+	find := func(name string) int {
+		return slices.IndexFunc(tasks, func(task tektonv1.PipelineTask) bool { return task.Name == name })
+	}
+	var errs field.ErrorList
+	for _, name := range slices.Sorted(maps.Keys(s.MaxParallel)) {
+		if i := find(name); i < 0 || !tasks[i].IsMatrixed() {
+			errs = append(errs, field.Invalid(annotationsPath.Key(tekton.MaxParallelAnnotation), name,
+				"the pipeline has no matrix task of this name; correct or remove the entry"))
+		}
+	}
+	for _, name := range s.Interruptible {
+		if find(name) < 0 {
+			errs = append(errs, field.Invalid(annotationsPath.Key(tekton.InterruptibleTasksAnnotation), name,
+				"the pipeline has no task of this name; correct or remove the entry"))
+		}
+	}
+	return errs
+}

@@ -1,0 +1,75 @@
+package settings
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
+)
+
+func TestParse(t *testing.T) {
+	const cpu = tekton.RequestsAnnotationPrefix + "cpu"
+	cases := map[string]struct {
+		key, value  string
+		want        Settings
+		wantWarning bool
+		wantErr     string
+	}{
+		"a foreign annotation":         {key: "example.com/x", value: "?"},
+		"AllTasks as typed":            {key: tekton.ReservationAnnotation, value: " alltasks\r\n"},
+		"a reservation with no effect": {key: tekton.ReservationAnnotation, value: "OnDemand", wantWarning: true},
+		"RunOnly":                      {key: tekton.ReservationAnnotation, value: "RunOnly", wantErr: "use AllTasks"},
+		"an unknown reservation":       {key: tekton.ReservationAnnotation, value: "", wantErr: "must be AllTasks"},
+		"max-parallel as typed": {
+			key: tekton.MaxParallelAnnotation, value: "Build = 4,\r\n test=2\r\nlint=1,",
+			want: Settings{MaxParallel: map[string]int32{"build": 4, "test": 2, "lint": 1}},
+		},
+		"max-parallel of zero":       {key: tekton.MaxParallelAnnotation, value: "a=0", wantErr: "at least 1"},
+		"max-parallel with no task":  {key: tekton.MaxParallelAnnotation, value: "4", wantErr: "a task name and a count"},
+		"max-parallel that wraps":    {key: tekton.MaxParallelAnnotation, value: "a=4294967297", wantErr: "a task name and a count"},
+		"max-parallel with a repeat": {key: tekton.MaxParallelAnnotation, value: "a=1,A=2", wantErr: "twice"},
+		"interruptible tasks":        {key: tekton.InterruptibleTasksAnnotation, value: "a, B", want: Settings{Interruptible: []string{"a", "b"}}, wantWarning: true},
+		"every task interruptible":   {key: tekton.InterruptibleTasksAnnotation, value: " * ", wantWarning: true},
+		"a star among names":         {key: tekton.InterruptibleTasksAnnotation, value: "a,*", wantErr: "not a task name"},
+		"timeout-excludes-wait":      {key: tekton.TimeoutExcludesWaitAnnotation, value: "True", wantWarning: true},
+		"not a boolean":              {key: tekton.TimeoutExcludesWaitAnnotation, value: "1", wantErr: `"true" or "false"`},
+		"a request":                  {key: cpu, value: " 500m ", want: Settings{Requests: testingrun.Resources("cpu=500m")}},
+		"a negative request":         {key: cpu, value: "-1", wantErr: "not negative"},
+		"a request that would hang":  {key: cpu, value: "1e-999999999", wantErr: "must be a quantity"},
+		"a request for pods":         {key: tekton.RequestsAnnotationPrefix + "pods", value: "1", wantErr: "other than"},
+		"a request for nothing":      {key: tekton.RequestsAnnotationPrefix, value: "1", wantErr: "must end in a resource name"},
+	}
+	for name, tc := range cases {
+		t.Run(name, func(t *testing.T) {
+			got, errs := Parse(map[string]string{tc.key: tc.value})
+			if diff := cmp.Diff(tc.want, got, cmpopts.IgnoreFields(Settings{}, "Warnings")); diff != "" {
+				t.Errorf("settings (-want +got):\n%s", diff)
+			}
+			if (len(got.Warnings) > 0) != tc.wantWarning {
+				t.Errorf("warnings are %q, want any: %t", got.Warnings, tc.wantWarning)
+			}
+			if tc.wantErr == "" && len(errs) > 0 {
+				t.Errorf("unexpected errors: %v", errs)
+			}
+			if tc.wantErr != "" && (len(errs) != 1 || !strings.Contains(errs[0].Detail, tc.wantErr) || !strings.Contains(errs[0].Field, tc.key)) {
+				t.Errorf("errors are %v, want one for %s with %q", errs, tc.key, tc.wantErr)
+			}
+		})
+	}
+}
+
+func TestCheckTasks(t *testing.T) {
+	tasks := testingrun.Tasks(testingrun.MakeTask("single", ""), testingrun.MakeTask("each", "").WithMatrix(testingrun.ArrayParam("x", "1")))
+	s := Settings{MaxParallel: map[string]int32{"each": 1, "single": 1, "absent": 1}, Interruptible: []string{"single", "gone"}}
+	var got []any
+	for _, err := range s.CheckTasks(tasks) {
+		got = append(got, err.BadValue)
+	}
+	if diff := cmp.Diff([]any{"absent", "single", "gone"}, got); diff != "" {
+		t.Errorf("refused names (-want +got):\n%s", diff)
+	}
+}

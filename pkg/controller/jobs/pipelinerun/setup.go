@@ -1,0 +1,153 @@
+package pipelinerun
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	resolutionv1beta1 "github.com/tektoncd/pipeline/pkg/apis/resolution/v1beta1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	"sigs.k8s.io/kueue/pkg/util/roletracker"
+)
+
+// +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/status;taskruns/status,verbs=patch
+// +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/finalizers,verbs=update
+// +kubebuilder:rbac:groups=tekton.dev,resources=taskruns,verbs=list;watch;patch
+// +kubebuilder:rbac:groups=tekton.dev,resources=pipelines;tasks,verbs=list;watch
+// +kubebuilder:rbac:groups=resolution.tekton.dev,resources=resolutionrequests,verbs=get;list;watch;create;delete
+// +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:groups="",resources=configmaps,resourceNames=config-defaults;feature-flags,verbs=get
+// +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=pipelineruns.tekton.dev,verbs=get
+// +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingadmissionpolicies;mutatingadmissionpolicybindings,resourceNames=kueue-hold-taskruns;kueue-gate-task-pods,verbs=get
+
+func init() {
+	schemeBuilder := runtime.NewSchemeBuilder(tektonv1.AddToScheme, resolutionv1beta1.AddToScheme)
+	utilruntime.Must(jobframework.RegisterIntegration(tekton.FrameworkName, jobframework.IntegrationCallbacks{
+		NewJob:        NewJob,
+		JobType:       &tektonv1.PipelineRun{},
+		AddToScheme:   schemeBuilder.AddToScheme,
+		SetupIndexes:  SetupIndexes,
+		SetupWebhook:  SetupWebhook,
+		NewReconciler: NewReconciler,
+	}))
+}
+
+// Starting a task waits on a few API calls, so one worker would make runs wait for each other.
+const defaultWorkers = 5
+
+// SetupWithManager is called once the PipelineRun CRD exists, which may be long after the manager started.
+func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
+	tektonCache, err := newTektonCache(mgr)
+	if err != nil {
+		return err
+	}
+	r.tektonCache, r.api = tektonCache, mgr.GetAPIReader()
+	r.cluster = &cluster{api: r.api, clock: r.clock}
+	name := strings.ToLower(gvk.Kind)
+	if err := r.cluster.checkPolicies(context.Background()); err != nil {
+		mgr.GetLogger().WithName(name).Error(err, "No PipelineRun will be started")
+	}
+
+	options := controller.Options{LogConstructor: roletracker.NewLogConstructor(r.jobs.RoleTracker(), name)}
+	if mgr.GetControllerOptions().GroupKindConcurrency[gvk.GroupKind().String()] == 0 {
+		options.MaxConcurrentReconciles = defaultWorkers
+	}
+	managed := builder.WithPredicates(predicate.NewPredicateFuncs(isManaged))
+	toOwner := handler.EnqueueRequestForOwner(mgr.GetScheme(), mgr.GetRESTMapper(), &tektonv1.PipelineRun{})
+	err = ctrl.NewControllerManagedBy(mgr).
+		For(&tektonv1.PipelineRun{}, managed).
+		Watches(&kueue.Workload{}, handler.EnqueueRequestsFromMapFunc(r.runsOfWorkload)).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.runOfPod), managed).
+		Watches(&kueue.LocalQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfQueue), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&kueue.ClusterQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfQueue), builder.WithPredicates(runLimitToggled)).
+		WatchesRawSource(source.Kind[client.Object](tektonCache, &tektonv1.TaskRun{}, toOwner)).
+		WatchesRawSource(source.Kind[client.Object](tektonCache, &resolutionv1beta1.ResolutionRequest{}, toOwner)).
+		WithOptions(options).
+		Complete(r)
+	if err != nil {
+		return err
+	}
+	return (&strayReconciler{client: r.client, tektonCache: tektonCache}).setupWithManager(mgr, r.jobs.RoleTracker())
+}
+
+func requestFor(namespace, name string) ctrl.Request {
+	return ctrl.Request{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}}
+}
+
+// runsOfWorkload includes the parent of a child run, which gives up its idle quota when the child finds none.
+func (r *Reconciler) runsOfWorkload(ctx context.Context, wl client.Object) []ctrl.Request {
+	owner := tektonOwner(wl, gvk.Kind)
+	if owner == nil {
+		return nil
+	}
+	requests := []ctrl.Request{requestFor(wl.GetNamespace(), owner.Name)}
+	var run tektonv1.PipelineRun
+	if r.client.Get(ctx, requests[0].NamespacedName, &run, client.UnsafeDisableDeepCopy) == nil {
+		if parent := tektonOwner(&run, gvk.Kind); parent != nil {
+			requests = append(requests, requestFor(run.Namespace, parent.Name))
+		}
+	}
+	return requests
+}
+
+// runOfPod prefers the owners to the label, which taskRunSpecs can override.
+func (r *Reconciler) runOfPod(ctx context.Context, pod client.Object) []ctrl.Request {
+	name := pod.GetLabels()[pipeline.PipelineRunLabelKey]
+	if owner := tektonOwner(pod, pipeline.TaskRunControllerName); owner != nil {
+		var taskRun tektonv1.TaskRun
+		if r.tektonCache.Get(ctx, client.ObjectKey{Namespace: pod.GetNamespace(), Name: owner.Name}, &taskRun, client.UnsafeDisableDeepCopy) == nil {
+			if run := tektonOwner(&taskRun, gvk.Kind); run != nil {
+				name = run.Name
+			}
+		}
+	}
+	if name == "" {
+		return nil
+	}
+	return []ctrl.Request{requestFor(pod.GetNamespace(), name)}
+}
+
+// runsOfQueue returns the unfinished runs that a queue may have started or stopped limiting.
+func (r *Reconciler) runsOfQueue(ctx context.Context, queue client.Object) []ctrl.Request {
+	var runs tektonv1.PipelineRunList
+	if err := r.client.List(ctx, &runs, client.InNamespace(queue.GetNamespace()), client.HasLabels{tekton.HoldTasksLabel}, client.UnsafeDisableDeepCopy); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Listing the PipelineRuns of a queue")
+	}
+	var requests []ctrl.Request
+	for i := range runs.Items {
+		if run := &runs.Items[i]; !run.IsDone() {
+			requests = append(requests, requestFor(run.Namespace, run.Name))
+		}
+	}
+	return requests
+}
+
+var runLimitToggled = predicate.Funcs{
+	// At start-up every run is reconciled anyway.
+	CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList && limitsRuns(e.Object) },
+	UpdateFunc: func(e event.UpdateEvent) bool { return limitsRuns(e.ObjectOld) != limitsRuns(e.ObjectNew) },
+}
+
+func limitsRuns(object client.Object) bool {
+	queue, ok := object.(*kueue.ClusterQueue)
+	return ok && slices.ContainsFunc(queue.Spec.ResourceGroups, func(group kueue.ResourceGroup) bool {
+		return slices.Contains(group.CoveredResources, tekton.RunResource)
+	})
+}
