@@ -1,0 +1,76 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"log"
+	"syscall"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+func (s *Sandbox) agent() program {
+	return program{name: "agent", path: s.binary("sandbox"), args: []string{"agent", "--dir", s.Dir}}
+}
+
+// RunAgent is the sandbox's own process. It provisions volumes, and brings the sandbox down when its owner ends.
+func (s *Sandbox) RunAgent(ctx context.Context) error {
+	c, err := s.Client()
+	if err != nil {
+		return err
+	}
+	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := provisionVolumes(ctx, c); err != nil {
+			log.Print(err)
+		}
+	}, time.Second)
+	_ = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, false, func(context.Context) (bool, error) {
+		return s.Owner != 0 && errors.Is(syscall.Kill(s.Owner, 0), syscall.ESRCH), nil
+	})
+	return s.Down()
+}
+
+// provisionVolumes keeps one volume for each claim, of whatever class it names. Kubernetes does the binding.
+func provisionVolumes(ctx context.Context, c client.WithWatch) error {
+	claims, err := c.Watch(ctx, &corev1.PersistentVolumeClaimList{})
+	if err != nil {
+		return err
+	}
+	defer claims.Stop()
+	for event := range claims.ResultChan() {
+		claim, ok := event.Object.(*corev1.PersistentVolumeClaim)
+		switch {
+		case ok && event.Type == watch.Deleted:
+			err = client.IgnoreNotFound(c.Delete(ctx, volumeFor(claim)))
+		case ok && claim.Spec.VolumeName == "":
+			err = client.IgnoreAlreadyExists(c.Create(ctx, volumeFor(claim)))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func volumeFor(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
+	name := "pvc-" + string(claim.UID)
+	return &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity:         corev1.ResourceList{corev1.ResourceStorage: *claim.Spec.Resources.Requests.Storage()},
+			AccessModes:      claim.Spec.AccessModes,
+			VolumeMode:       claim.Spec.VolumeMode,
+			StorageClassName: ptr.Deref(claim.Spec.StorageClassName, ""),
+			ClaimRef:         &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				HostPath: &corev1.HostPathVolumeSource{Path: "/simulated/" + name},
+			},
+		},
+	}
+}

@@ -1,0 +1,77 @@
+package sandbox
+
+import (
+	"context"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/discovery"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	etcdName              = "etcd"
+	controllerManagerName = "controller-manager"
+)
+
+var kubernetesControllers = []string{
+	"clusterrole-aggregation", "deployment", "garbagecollector", "job", "namespace", "persistentvolume-binder",
+	"pv-protection", "pvc-protection", "replicaset", "resourcequota", "serviceaccount", "statefulset",
+}
+
+func (s *Sandbox) etcd() program {
+	clientURL := "http://" + s.address(etcdPort)
+	return program{name: etcdName, path: s.binary("etcd"), args: []string{
+		"--data-dir=" + etcdName, "--unsafe-no-fsync", "--log-level=warn",
+		"--listen-client-urls=" + clientURL, "--advertise-client-urls=" + clientURL,
+		"--listen-peer-urls=http://" + s.address(etcdPeerPort),
+	}}
+}
+
+func (s *Sandbox) startAPIServer(ctx context.Context) error {
+	err := s.spawn(program{name: APIServer, path: s.binary("kube-apiserver"), args: []string{
+		"--etcd-servers=http://" + s.address(etcdPort),
+		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + s.port(apiServerPort),
+		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
+		"--tls-cert-file=" + servingCertFile, "--tls-private-key-file=" + servingKeyFile,
+		"--token-auth-file=" + tokensFile, "--authorization-mode=RBAC",
+		"--service-account-issuer=https://sandbox.invalid",
+		"--service-account-key-file=" + signingKeyFile, "--service-account-signing-key-file=" + signingKeyFile,
+		// No node controller runs that would lift the not-ready taint.
+		"--disable-admission-plugins=TaintNodesByCondition",
+	}})
+	if err != nil {
+		return err
+	}
+	config, err := s.RESTConfig()
+	if err != nil {
+		return err
+	}
+	api, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return err
+	}
+	return s.await(ctx, APIServer, func(ctx context.Context) error {
+		return api.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
+	})
+}
+
+// startControllerManager comes last, because the garbage collector looks for new kinds only every 30 seconds.
+func (s *Sandbox) startControllerManager(ctx context.Context) error {
+	if err := s.spawn(s.controlLoop(controllerManagerName, "--controllers="+strings.Join(kubernetesControllers, ","))); err != nil {
+		return err
+	}
+	c, err := s.Client()
+	if err != nil {
+		return err
+	}
+	return s.await(ctx, controllerManagerName, func(ctx context.Context) error {
+		return c.Get(ctx, client.ObjectKey{Namespace: "default", Name: "default"}, &corev1.ServiceAccount{})
+	})
+}
+
+func (s *Sandbox) controlLoop(name string, args ...string) program {
+	return program{name: name, path: s.binary("kube-" + name), args: append(args,
+		"--kubeconfig="+s.Kubeconfig(), "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200", "--kube-api-burst=400",
+	)}
+}

@@ -1,0 +1,113 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/internal/manifest"
+)
+
+const (
+	kueueNamespace      = "kueue-system"
+	kueueKubeconfigFile = "kueue.kubeconfig"
+	kueueCertsDir       = "kueue-certs"
+	tokenSeconds        = 365 * 24 * 60 * 60
+)
+
+func (s *Sandbox) installKueue(ctx context.Context) error {
+	objects, err := manifest.Read(s.share("kueue.yaml"))
+	if err != nil {
+		return err
+	}
+	if s.Kueue != "" {
+		if err := s.dropUnservedWebhooks(objects); err != nil {
+			return err
+		}
+	}
+	if err := s.install(ctx, objects, client.ObjectKey{Namespace: kueueNamespace, Name: "kueue-webhook-service"}, kueueWebhookPort); err != nil {
+		return err
+	}
+	c, err := s.Client()
+	if err != nil {
+		return err
+	}
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: kueueNamespace, Name: "kueue-controller-manager"}}
+	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenSeconds))}}
+	if err := c.SubResource("token").Create(ctx, account, request); err != nil {
+		return fmt.Errorf("requesting Kueue's token: %w", err)
+	}
+	return s.writeKubeconfig(s.state(kueueKubeconfigFile), request.Status.Token)
+}
+
+// dropUnservedWebhooks lets a stock manager, which has no PipelineRun webhook, stand in for ours.
+func (s *Sandbox) dropUnservedWebhooks(objects []*unstructured.Unstructured) error {
+	if enabled, err := s.frameworkEnabled(); enabled || err != nil {
+		return err
+	}
+	for _, object := range objects {
+		if webhooks, ok := object.Object["webhooks"].([]any); ok {
+			object.Object["webhooks"] = slices.DeleteFunc(webhooks, func(webhook any) bool {
+				fields, _ := webhook.(map[string]any)
+				return fields["name"] == "mpipelinerun.kb.io" || fields["name"] == "vpipelinerun.kb.io"
+			})
+		}
+	}
+	return nil
+}
+
+func (s *Sandbox) startKueue(ctx context.Context) error {
+	err := s.spawn(program{
+		name: Kueue, path: cmp.Or(s.Kueue, s.binary("kueue")),
+		args: []string{"--config=" + kueueConfigFile, "--zap-log-level=2"},
+		env:  []string{"KUBECONFIG=" + kueueKubeconfigFile},
+	})
+	if err != nil {
+		return err
+	}
+	c, err := s.Client()
+	if err != nil {
+		return err
+	}
+	return s.await(ctx, Kueue, func(ctx context.Context) error {
+		if err := s.mountKueueCerts(ctx, c); err != nil {
+			return err
+		}
+		// This passes through the API server, so it also proves that the webhook's CA is in place.
+		return c.Create(ctx, &kueue.ResourceFlavor{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-"}}, client.DryRunAll)
+	})
+}
+
+// mountKueueCerts plays the kubelet: Kueue writes its certificate to a Secret and waits for the files.
+func (s *Sandbox) mountKueueCerts(ctx context.Context, c client.Client) error {
+	if _, err := os.Stat(s.state(kueueCertsDir)); err == nil {
+		return nil
+	}
+	var secret corev1.Secret
+	if err := c.Get(ctx, client.ObjectKey{Namespace: kueueNamespace, Name: "kueue-webhook-server-cert"}, &secret); err != nil {
+		return err
+	}
+	if len(secret.Data[corev1.TLSCertKey]) == 0 {
+		return errors.New("the manager has not made its certificate yet")
+	}
+	const staging = kueueCertsDir + ".new"
+	if err := os.MkdirAll(s.state(staging), 0o700); err != nil {
+		return err
+	}
+	for name, data := range secret.Data {
+		if err := os.WriteFile(s.state(staging, name), data, 0o600); err != nil {
+			return err
+		}
+	}
+	return os.Rename(s.state(staging), s.state(kueueCertsDir))
+}

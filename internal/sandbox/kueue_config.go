@@ -1,0 +1,105 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
+
+	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/manifest"
+)
+
+const kueueConfigFile = "kueue-config.json"
+
+// Without leader election, a killed manager comes back at once.
+const sandboxDefaults = `
+leaderElection: {leaderElect: false}
+integrations: {frameworks: [` + tekton.FrameworkName + `, batch/job, pod]}
+`
+
+// writeKueueConfig lays four layers over each other: the shipped Configuration,
+// the sandbox's defaults, the user's file, and what a local process cannot do without.
+func (s *Sandbox) writeKueueConfig() error {
+	shipped, err := s.shippedKueueConfig()
+	if err != nil {
+		return err
+	}
+	layers := [][]byte{shipped, []byte(sandboxDefaults)}
+	if s.Config != "" {
+		user, err := readUserConfig(s.Config)
+		if err != nil {
+			return fmt.Errorf("--config %s: %w", s.Config, err)
+		}
+		layers = append(layers, user)
+	}
+	local, err := json.Marshal(map[string]any{
+		"namespace":        kueueNamespace,
+		"webhook":          map[string]any{"host": "127.0.0.1", "port": s.BasePort + kueueWebhookPort, "certDir": s.state(kueueCertsDir)},
+		"health":           map[string]any{"healthProbeBindAddress": s.address(kueueHealthPort)},
+		"metrics":          map[string]any{"bindAddress": s.address(kueueMetricsPort)},
+		"pprofBindAddress": s.address(kueueProfilePort),
+		// The visibility server insists on the folder /visibility.
+		"featureGates": map[string]any{"VisibilityOnDemand": false},
+	})
+	if err != nil {
+		return err
+	}
+	config := []byte("{}")
+	for _, layer := range append(layers, local) {
+		patch, err := yaml.YAMLToJSON(layer)
+		if err != nil {
+			return err
+		}
+		if config, err = jsonpatch.MergePatch(config, patch); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(s.state(kueueConfigFile), config, 0o600)
+}
+
+func readUserConfig(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var fields map[string]any
+	if err := yaml.Unmarshal(data, &fields); err != nil {
+		return nil, fmt.Errorf("not a Kueue Configuration: %w", err)
+	}
+	if len(fields) == 0 {
+		return []byte("{}"), nil
+	}
+	return data, nil
+}
+
+func (s *Sandbox) shippedKueueConfig() ([]byte, error) {
+	objects, err := manifest.Read(s.share("kueue.yaml"))
+	if err != nil {
+		return nil, err
+	}
+	for _, object := range objects {
+		if config, found, _ := unstructured.NestedString(object.Object, "data", "controller_manager_config.yaml"); found {
+			return []byte(config), nil
+		}
+	}
+	return nil, errors.New("the manifests hold no manager Configuration; run \"make bin\"")
+}
+
+func (s *Sandbox) frameworkEnabled() (bool, error) {
+	data, err := os.ReadFile(s.state(kueueConfigFile))
+	if err != nil {
+		return false, err
+	}
+	var config configapi.Configuration
+	if err := json.Unmarshal(data, &config); err != nil {
+		return false, err
+	}
+	return config.Integrations != nil && slices.Contains(config.Integrations.Frameworks, tekton.FrameworkName), nil
+}

@@ -1,0 +1,230 @@
+// Package sandbox runs a cluster as local processes: Kubernetes, Tekton and Kueue are real,
+// and KWOK plays the kubelet, so no container ever runs.
+package sandbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// The annotations that script a simulated Pod. They reach it from its Task or its PipelineRun.
+const (
+	// DurationAnnotation is how long the Pod runs. Without it, the Pod runs until it is deleted.
+	DurationAnnotation = "sandbox.kueue.x-k8s.io/duration"
+	// ExitCodeAnnotation is the exit code of every container, 0 by default.
+	ExitCodeAnnotation = "sandbox.kueue.x-k8s.io/exit-code"
+	// MessageAnnotation is the termination message, through which Tekton receives results.
+	MessageAnnotation = "sandbox.kueue.x-k8s.io/termination-message"
+)
+
+// The components that can be stopped and started.
+const (
+	Kueue     = "kueue"
+	Tekton    = "tekton"
+	APIServer = "apiserver"
+)
+
+// Options describes a sandbox.
+type Options struct {
+	// Dir receives the kubeconfig, the logs and the state.
+	Dir string
+	// Bin is the folder that "make bin" filled.
+	Bin string
+	// Config names a Kueue Configuration to lay over the default one.
+	Config string
+	// Kueue names a manager to run instead of the one in Bin.
+	Kueue string
+	// WithoutTekton leaves Tekton and its CRDs out until the component is started.
+	WithoutTekton bool
+	// Owner is a process whose end brings the sandbox down, or 0.
+	Owner int
+}
+
+// Sandbox is a handle on one cluster. Its processes outlive the handle.
+type Sandbox struct {
+	Options
+	BasePort int
+}
+
+// Up starts a sandbox and returns when it is ready. If it fails, it leaves nothing running.
+func Up(ctx context.Context, options Options) (*Sandbox, error) {
+	s := &Sandbox{Options: options}
+	if err := s.prepare(); err != nil {
+		return nil, err
+	}
+	if err := s.bringUp(ctx); err != nil {
+		return nil, errors.Join(err, s.Down())
+	}
+	return s, nil
+}
+
+// Open returns the sandbox that Up made in dir.
+func Open(dir string) (*Sandbox, error) {
+	s := &Sandbox{Options: Options{Dir: dir}}
+	data, err := os.ReadFile(s.state("sandbox.json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s holds no sandbox; pass the folder that was given to \"sandbox up\"", dir)
+	} else if err != nil {
+		return nil, err
+	}
+	return s, json.Unmarshal(data, s)
+}
+
+func (s *Sandbox) prepare() (err error) {
+	for _, path := range []*string{&s.Dir, &s.Bin, &s.Config, &s.Kueue} {
+		if *path == "" {
+			continue
+		}
+		if *path, err = filepath.Abs(*path); err != nil {
+			return err
+		}
+	}
+	if _, err := os.Stat(s.share("kueue.yaml")); err != nil {
+		return fmt.Errorf("the cluster's programs are missing; run \"make bin\": %w", err)
+	}
+	if previous, err := Open(s.Dir); err == nil {
+		if len(previous.Running()) > 0 {
+			return fmt.Errorf("a sandbox is running in %s; bring it down or choose another folder", s.Dir)
+		}
+		if err := os.RemoveAll(s.state()); err != nil {
+			return err
+		}
+	} else if _, err := os.Stat(s.Kubeconfig()); err == nil {
+		return fmt.Errorf("%s was not written by a sandbox; choose another folder", s.Kubeconfig())
+	}
+	if s.BasePort, err = freePorts(); err != nil {
+		return err
+	}
+	data, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		os.MkdirAll(s.state(), 0o700),
+		os.MkdirAll(filepath.Dir(s.Log(Kueue)), 0o755),
+		os.WriteFile(s.state("sandbox.json"), data, 0o600),
+	)
+}
+
+func (s *Sandbox) bringUp(ctx context.Context) error {
+	// A bad Configuration is refused before anything starts.
+	if err := s.writeKueueConfig(); err != nil {
+		return err
+	}
+	if err := s.writeCredentials(); err != nil {
+		return err
+	}
+	if err := s.spawn(s.agent(), s.etcd()); err != nil {
+		return err
+	}
+	if err := s.startAPIServer(ctx); err != nil {
+		return err
+	}
+	if err := s.startNodes(ctx); err != nil {
+		return err
+	}
+	if !s.WithoutTekton {
+		// Before Kueue, which would otherwise wait for the CRDs with a growing backoff.
+		if err := s.installTekton(ctx); err != nil {
+			return err
+		}
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	if !s.WithoutTekton {
+		group.Go(func() error { return s.startTekton(groupCtx) })
+	}
+	group.Go(func() error {
+		if err := s.installKueue(groupCtx); err != nil {
+			return err
+		}
+		return s.startKueue(groupCtx)
+	})
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return s.startControllerManager(ctx)
+}
+
+// Start starts a stopped component and returns when it is ready.
+func (s *Sandbox) Start(ctx context.Context, component string) error {
+	if !s.alive(etcdName) {
+		return fmt.Errorf("the sandbox in %s is down; use \"sandbox up\"", s.Dir)
+	}
+	switch component {
+	case Kueue:
+		return s.startKueue(ctx)
+	case APIServer:
+		return s.startAPIServer(ctx)
+	case Tekton:
+		if err := s.installTekton(ctx); err != nil {
+			return err
+		}
+		return s.startTekton(ctx)
+	}
+	return unknownComponent(component)
+}
+
+// Stop kills a component with SIGKILL.
+func (s *Sandbox) Stop(component string) error {
+	switch component {
+	case Kueue, APIServer:
+		return s.kill(component)
+	case Tekton:
+		return s.kill(tektonControllerName, tektonWebhookName, tektonResolversName)
+	}
+	return unknownComponent(component)
+}
+
+// Down kills every process. The logs stay.
+func (s *Sandbox) Down() error {
+	return errors.Join(s.kill(s.Running()...), os.RemoveAll(s.state(etcdName)))
+}
+
+// Kubeconfig is the path of the administrator's kubeconfig.
+func (s *Sandbox) Kubeconfig() string { return filepath.Join(s.Dir, "kubeconfig") }
+
+// Log is the path of a program's log.
+func (s *Sandbox) Log(program string) string { return filepath.Join(s.Dir, "logs", program+".log") }
+
+func (s *Sandbox) state(elem ...string) string {
+	return filepath.Join(append([]string{s.Dir, ".sandbox"}, elem...)...)
+}
+
+func (s *Sandbox) share(name string) string { return filepath.Join(s.Bin, "share", name) }
+
+func unknownComponent(name string) error {
+	return fmt.Errorf("unknown component %q; use %s, %s or %s", name, Kueue, Tekton, APIServer)
+}
+
+const (
+	readyTimeout = 3 * time.Minute
+	pollInterval = 100 * time.Millisecond
+)
+
+// await polls ready until it succeeds, and gives up at once if the program has exited.
+func (s *Sandbox) await(ctx context.Context, program string, ready func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	for {
+		err := ready(ctx)
+		if !s.alive(program) {
+			return fmt.Errorf("%s exited; %s ends with:\n%s", program, s.Log(program), s.logTail(program))
+		}
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%s is not ready (see %s): %w", program, s.Log(program), errors.Join(ctx.Err(), err))
+		case <-time.After(pollInterval):
+		}
+	}
+}

@@ -1,0 +1,75 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sigs.k8s.io/kueue/fork/internal/manifest"
+)
+
+const (
+	// TektonNamespace holds Tekton's ConfigMaps.
+	TektonNamespace = "tekton-pipelines"
+
+	tektonControllerName = "tekton-controller"
+	tektonWebhookName    = "tekton-webhook"
+	tektonResolversName  = "tekton-resolvers"
+)
+
+func (s *Sandbox) installTekton(ctx context.Context) error {
+	objects, err := manifest.Read(s.share("tekton"))
+	if err != nil {
+		return err
+	}
+	for _, object := range objects {
+		if object.GetKind() == "ConfigMap" && object.GetName() == "config-observability" {
+			// The metrics port is fixed, so two programs would fight over it.
+			object.Object["data"] = map[string]any{"metrics-protocol": "none"}
+		}
+	}
+	return s.install(ctx, objects, client.ObjectKey{Namespace: TektonNamespace, Name: "tekton-pipelines-webhook"}, tektonWebhookPort)
+}
+
+func (s *Sandbox) tektonProgram(name string, index int, namespace string, args ...string) program {
+	return program{name: name, path: s.binary(name), args: args, env: []string{
+		"KUBECONFIG=" + s.Kubeconfig(), "SYSTEM_NAMESPACE=" + namespace, "METRICS_DOMAIN=tekton.dev/pipeline",
+		"KUBERNETES_MIN_VERSION=v1.28.0", "WEBHOOK_PORT=" + s.port(tektonWebhookPort),
+		"PROBES_PORT=" + s.port(tektonPorts+2*index), "PROFILING_PORT=" + s.port(tektonPorts+2*index+1),
+	}}
+}
+
+func (s *Sandbox) startTekton(ctx context.Context) error {
+	controller := s.tektonProgram(tektonControllerName, 0, TektonNamespace,
+		"-disable-ha", "-kube-api-qps=100", "-kube-api-burst=200", "-threads-per-controller=8", "-shell-image-win=simulated")
+	for _, image := range []string{"entrypoint", "nop", "shell", "sidecarlogresults", "workingdirinit"} {
+		controller.args = append(controller.args, "-"+image+"-image=simulated")
+	}
+	// The resolvers have no flag that turns leader election off, so after a restart they wait out their old leases.
+	resolvers := s.tektonProgram(tektonResolversName, 1, TektonNamespace+"-resolvers", "-kube-api-qps=100", "-kube-api-burst=200")
+	resolvers.env = append(resolvers.env, "CONFIG_LEADERELECTION_NAME=config-leader-election-resolvers")
+	if err := s.spawn(s.tektonProgram(tektonWebhookName, 2, TektonNamespace, "-disable-ha"), controller, resolvers); err != nil {
+		return err
+	}
+	c, err := s.Client()
+	if err != nil {
+		return err
+	}
+	// Tekton's probes always pass. Its webhook works once it fills in a default.
+	return s.await(ctx, tektonWebhookName, func(ctx context.Context) error {
+		probe := &tektonv1.TaskRun{
+			ObjectMeta: metav1.ObjectMeta{Namespace: TektonNamespace, Name: "probe"},
+			Spec:       tektonv1.TaskRunSpec{TaskRef: &tektonv1.TaskRef{Name: "probe"}},
+		}
+		if err := c.Create(ctx, probe, client.DryRunAll); err != nil {
+			return err
+		}
+		if probe.Spec.Timeout == nil {
+			return errors.New("the webhook does not set defaults yet")
+		}
+		return nil
+	})
+}
