@@ -1,0 +1,30 @@
+package e2e
+
+import (
+	"path/filepath"
+	"strings"
+
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+
+	"sigs.k8s.io/kueue/fork/test/harness"
+)
+
+func example(name string) string { return filepath.Join(harness.Root(), "site", "static", "examples", name) }
+
+var _ = ginkgo.Describe("The docs", func() {
+	ginkgo.It("have a PipelineRun example that works as the page says", func() {
+		ns := shared.newNamespace()
+		gomega.Expect(ns.kubectl("apply", "-f", example("tekton/queues.yaml"))).To(gomega.ContainSubstring("user-queue created"))
+		var runs []*tektonv1.PipelineRun
+		for range 2 {
+			name, err := ns.kubectl("create", "-f", example("tekton/sample-pipelinerun.yaml"), "-o", "jsonpath={.metadata.name}")
+			gomega.Expect(err).NotTo(gomega.HaveOccurred(), name)
+			runs = append(runs, &tektonv1.PipelineRun{ObjectMeta: ns.meta(strings.TrimSpace(name))})
+		}
+		ns.expectSuccess(runs...)
+		ns.expectWithin("cpu=8")
+		gomega.Expect(ns.kubectl("describe", "pipelineruns")).To(gomega.ContainSubstring("insufficient unused quota for cpu"))
+	})
+})

@@ -1,0 +1,55 @@
+package e2e
+
+import (
+	"os"
+
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/sandbox"
+	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
+)
+
+var _ = ginkgo.Describe("Installation", func() {
+	ginkgo.It("works before Tekton is installed, picks Tekton up later, and says when a policy is missing", func() {
+		c := startCluster("", true)
+		ns := c.newNamespace()
+		ns.queue("cpu=1")
+		job := ns.occupy("1")
+		ns.awaitOccupant(job)
+		ns.vacate(job)
+
+		binding := &admissionv1.MutatingAdmissionPolicyBinding{}
+		must(c.Get(ctx, client.ObjectKey{Name: tekton.GatePodsPolicy}, binding))
+		must(c.Delete(ctx, binding))
+		must(c.Start(ctx, sandbox.Tekton))
+		run := ns.submit(ns.quickRun("run", task("a", "cpu=1")))
+		ns.expectEvent(run, "Blocked", tekton.GatePodsPolicy+" or its binding is missing")
+		gomega.Expect(os.ReadFile(c.Log(sandbox.Kueue))).To(gomega.ContainSubstring("No PipelineRun will be started"))
+		gomega.Expect(ns.workloads()).To(gomega.HaveLen(1), "only the Job has one")
+
+		binding.ObjectMeta = metav1.ObjectMeta{Name: binding.Name}
+		ns.create(binding)
+		ns.expectExactSize(run)
+	})
+
+	ginkgo.It("leaves runs to Tekton while the framework is off", func() {
+		ns := startCluster("integrations: {frameworks: [batch/job]}", false).newNamespace()
+		run := ns.submit(ns.quickRun("run", task("a", "cpu=1")).Label(tekton.HoldTasksLabel, "true"))
+		ns.expectSuccess(run)
+		gomega.Expect(ns.workloads()).To(gomega.BeEmpty())
+	})
+
+	ginkgo.It("refuses a Workload of more than 128 PodSets", func() {
+		wl := utiltestingapi.MakeWorkload("large", "default").Obj()
+		for _, name := range numbers(128) {
+			wl.Spec.PodSets = append(wl.Spec.PodSets, *utiltestingapi.MakePodSet(kueue.PodSetReference("p"+name), 1).Obj())
+		}
+		gomega.Expect(shared.Create(ctx, wl, dryRun)).To(gomega.MatchError(gomega.ContainSubstring("must have at most 128 items")))
+	})
+})

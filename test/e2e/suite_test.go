@@ -1,0 +1,93 @@
+// Package e2e tests the product on the sandbox, against the real Tekton and Kubernetes controllers.
+package e2e
+
+import (
+	"context"
+	"os"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sigs.k8s.io/kueue/fork/internal/sandbox"
+	"sigs.k8s.io/kueue/fork/test/harness"
+	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
+)
+
+const (
+	timeout     = time.Minute
+	longTimeout = 2 * time.Minute
+	// quiet is how long a spec watches for something that must not happen. A release takes a few tens of milliseconds.
+	quiet = 1500 * time.Millisecond
+
+	// anyFlavor selects no nodes. The other two flavors are named after the node pools.
+	anyFlavor = "any"
+)
+
+var (
+	ctx = context.Background()
+	// shared has the default Configuration. Specs that need another start their own cluster.
+	shared *cluster
+)
+
+func TestE2E(t *testing.T) {
+	gomega.RegisterFailHandler(ginkgo.Fail)
+	gomega.SetDefaultEventuallyTimeout(timeout)
+	gomega.SetDefaultEventuallyPollingInterval(100 * time.Millisecond)
+	gomega.SetDefaultConsistentlyDuration(quiet)
+	gomega.SetDefaultConsistentlyPollingInterval(100 * time.Millisecond)
+	ginkgo.RunSpecs(t, "End to end")
+}
+
+var _ = ginkgo.BeforeSuite(func() { shared = startCluster("", false) })
+
+var anyFailure bool
+
+var _ = ginkgo.ReportAfterEach(func(report ginkgo.SpecReport) { anyFailure = anyFailure || report.Failed() })
+
+type cluster struct {
+	*sandbox.Sandbox
+	client.Client
+}
+
+var forbiddenOrPanic = regexp.MustCompile(`.*(is forbidden: User|Observed a panic|panic:).*`)
+
+func startCluster(config string, withoutTekton bool) *cluster {
+	ginkgo.GinkgoHelper()
+	dir, err := os.MkdirTemp("", "kueue-e2e-")
+	must(err)
+	box, err := harness.Up(ctx, dir, config, withoutTekton)
+	must(err)
+	ginkgo.DeferCleanup(func() {
+		must(box.Down())
+		log, err := os.ReadFile(box.Log(sandbox.Kueue))
+		must(err)
+		gomega.Expect(forbiddenOrPanic.FindAllString(string(log), 3)).To(gomega.BeEmpty(), "the manager lacks a permission or panicked")
+		if anyFailure || ginkgo.CurrentSpecReport().Failed() {
+			ginkgo.AddReportEntry("The logs are kept in " + dir)
+			return
+		}
+		must(os.RemoveAll(dir))
+	})
+	return connect(box)
+}
+
+// connect creates the flavors that all specs use.
+func connect(box *sandbox.Sandbox) *cluster {
+	ginkgo.GinkgoHelper()
+	c, err := box.Client()
+	must(err)
+	must(c.Create(ctx, utiltestingapi.MakeResourceFlavor(anyFlavor).Obj()))
+	for _, pool := range []string{sandbox.OnDemandPool, sandbox.SpotPool} {
+		must(c.Create(ctx, utiltestingapi.MakeResourceFlavor(pool).NodeLabel(sandbox.PoolLabel, pool).Obj()))
+	}
+	return &cluster{Sandbox: box, Client: c}
+}
+
+func must(err error) {
+	ginkgo.GinkgoHelper()
+	gomega.Expect(err).NotTo(gomega.HaveOccurred())
+}

@@ -1,0 +1,83 @@
+// Package harness gives tests and benchmarks a sandbox that ends with them.
+package harness
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"sigs.k8s.io/kueue/fork/internal/manifest"
+	"sigs.k8s.io/kueue/fork/internal/sandbox"
+)
+
+// NoFixtures is what a test says when it skips for want of the public pipelines.
+const NoFixtures = "skipped: PIPELINE_FIXTURES does not name the folder of public pipelines"
+
+// Root returns the repository's folder.
+func Root() string {
+	dir, _ := os.Getwd()
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "patches", "series")); err == nil {
+			break
+		}
+	}
+	return dir
+}
+
+// Up starts a sandbox in dir with the given Configuration, which may be empty.
+// The sandbox goes down with this process, however that ends.
+func Up(ctx context.Context, dir, config string, withoutTekton bool) (*sandbox.Sandbox, error) {
+	log.SetLogger(logr.Discard())
+	options := sandbox.Options{
+		Dir: dir, Bin: filepath.Join(Root(), "bin"), Config: filepath.Join(dir, "config.yaml"), WithoutTekton: withoutTekton, Owner: os.Getpid(),
+	}
+	if err := os.WriteFile(options.Config, []byte(config), 0o600); err != nil {
+		return nil, err
+	}
+	return sandbox.Up(ctx, options)
+}
+
+// Fixture is one public pipeline.
+type Fixture struct {
+	Dir         string
+	Definitions []*unstructured.Unstructured
+	Run         *unstructured.Unstructured
+}
+
+// FixtureNames returns the names of the public pipelines, or nothing if PIPELINE_FIXTURES is not set.
+func FixtureNames() ([]string, error) {
+	root := os.Getenv("PIPELINE_FIXTURES")
+	if root == "" {
+		return nil, nil
+	}
+	entries, err := os.ReadDir(root)
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
+// ReadFixture reads a public pipeline.
+func ReadFixture(name string) (*Fixture, error) {
+	dir := filepath.Join(os.Getenv("PIPELINE_FIXTURES"), name)
+	definitions, err := manifest.Read(filepath.Join(dir, "definitions.yaml"))
+	if err != nil {
+		return nil, err
+	}
+	runs, err := manifest.Read(filepath.Join(dir, "run.yaml"))
+	if err != nil {
+		return nil, err
+	}
+	if len(runs) != 1 {
+		return nil, errors.New(dir + "/run.yaml must hold one PipelineRun")
+	}
+	return &Fixture{Dir: dir, Definitions: definitions, Run: runs[0]}, nil
+}
