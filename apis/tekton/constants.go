@@ -19,6 +19,9 @@ const (
 	// and not a new value of the label, because Tekton can revert a changed value.
 	ReleasedByOwnerAnnotation = "kueue.x-k8s.io/released-by-owner"
 
+	// SizedAtGenerationAnnotation is on a Workload that was resized, and holds the generation that the resize made.
+	SizedAtGenerationAnnotation = "kueue.x-k8s.io/sized-at-generation"
+
 	// SchedulingGate keeps a run's Pod from being scheduled until the Workload holds quota for it.
 	SchedulingGate = "kueue.x-k8s.io/task"
 

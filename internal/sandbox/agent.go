@@ -19,7 +19,7 @@ func (s *Sandbox) agent() program {
 	return program{name: "agent", path: s.binary("sandbox"), args: []string{"agent", "--dir", s.Dir}}
 }
 
-// RunAgent is the sandbox's own process. It provisions volumes, and brings the sandbox down when its owner ends.
+// RunAgent is the sandbox's own process. It provisions volumes, and brings the sandbox down when its owner ends or its folder is removed.
 func (s *Sandbox) RunAgent(ctx context.Context) error {
 	c, err := s.Client()
 	if err != nil {
@@ -30,10 +30,22 @@ func (s *Sandbox) RunAgent(ctx context.Context) error {
 			log.Print(err)
 		}
 	}, time.Second)
-	_ = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, false, func(context.Context) (bool, error) {
-		return s.Owner != 0 && errors.Is(syscall.Kill(s.Owner, 0), syscall.ESRCH), nil
+	processes := map[string]process{}
+	_ = wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(context.Context) (bool, error) {
+		names := s.started()
+		for _, name := range names {
+			if _, open := processes[name]; !open {
+				if p, err := s.process(name); err == nil {
+					processes[name] = p
+				}
+			}
+		}
+		return len(names) == 0 || s.Owner != 0 && errors.Is(syscall.Kill(s.Owner, 0), syscall.ESRCH), nil
 	})
-	return s.Down()
+	for _, p := range processes {
+		err = errors.Join(err, p.kill())
+	}
+	return errors.Join(err, s.Down())
 }
 
 // provisionVolumes keeps one volume for each claim, of whatever class it names. Kubernetes does the binding.

@@ -3,10 +3,11 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -66,51 +67,25 @@ func (s *Sandbox) spawnOne(p program) error {
 	return nil
 }
 
-func (s *Sandbox) alive(name string) bool {
-	pidFile, err := os.Open(s.state(name + ".pid"))
-	if err != nil {
-		return false
-	}
-	defer pidFile.Close()
-	return errors.Is(syscall.Flock(int(pidFile.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+// process is an open pid file. It stays usable when the sandbox's folder is removed.
+type process struct{ *os.File }
+
+func (p process) alive() bool {
+	err := syscall.Flock(int(p.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
+	_ = syscall.Flock(int(p.Fd()), syscall.LOCK_UN)
+	return errors.Is(err, syscall.EWOULDBLOCK)
 }
 
-// Running returns the names of the programs that are running.
-func (s *Sandbox) Running() []string {
-	entries, _ := os.ReadDir(s.state())
-	var names []string
-	for _, entry := range entries {
-		if name, isPid := strings.CutSuffix(entry.Name(), ".pid"); isPid && s.alive(name) {
-			names = append(names, name)
-		}
-	}
-	return names
+func (p process) pid() (pid int, err error) {
+	_, err = fmt.Fscan(io.NewSectionReader(p, 0, 32), &pid)
+	return pid, err
 }
 
-// PID returns the process id that a program was last started with.
-func (s *Sandbox) PID(name string) (int, error) {
-	data, err := os.ReadFile(s.state(name + ".pid"))
-	if err != nil {
-		return 0, err
-	}
-	return strconv.Atoi(string(data))
-}
-
-func (s *Sandbox) kill(names ...string) error {
-	var errs []error
-	for _, name := range names {
-		if err := s.killOne(name); err != nil {
-			errs = append(errs, fmt.Errorf("stopping %s: %w", name, err))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (s *Sandbox) killOne(name string) error {
-	if !s.alive(name) {
+func (p process) kill() error {
+	if !p.alive() {
 		return nil
 	}
-	pid, err := s.PID(name)
+	pid, err := p.pid()
 	// The agent brings the sandbox down too, and then exits by itself.
 	if err != nil || pid == os.Getpid() {
 		return err
@@ -118,12 +93,53 @@ func (s *Sandbox) killOne(name string) error {
 	if err := syscall.Kill(-pid, syscall.SIGKILL); err != nil && !errors.Is(err, syscall.ESRCH) {
 		return err
 	}
-	for deadline := time.Now().Add(10 * time.Second); s.alive(name); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(10 * time.Second); p.alive(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("process %d outlived SIGKILL", pid)
 		}
 	}
 	return nil
+}
+
+// process returns an error if the program was never started.
+func (s *Sandbox) process(name string) (process, error) {
+	pidFile, err := os.Open(s.state(name + ".pid"))
+	return process{pidFile}, err
+}
+
+func (s *Sandbox) alive(name string) bool {
+	p, err := s.process(name)
+	if err != nil {
+		return false
+	}
+	defer p.Close()
+	return p.alive()
+}
+
+// started returns the names of the programs that were ever started.
+func (s *Sandbox) started() []string {
+	entries, _ := os.ReadDir(s.state())
+	var names []string
+	for _, entry := range entries {
+		if name, isPid := strings.CutSuffix(entry.Name(), ".pid"); isPid {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (s *Sandbox) kill(names ...string) error {
+	var errs []error
+	for _, name := range names {
+		p, err := s.process(name)
+		if err == nil {
+			err = errors.Join(p.kill(), p.Close())
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, fmt.Errorf("stopping %s: %w", name, err))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func (s *Sandbox) binary(name string) string { return filepath.Join(s.Bin, name) }

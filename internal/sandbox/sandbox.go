@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -91,7 +92,7 @@ func (s *Sandbox) prepare() (err error) {
 		return fmt.Errorf("the cluster's programs are missing; run \"make bin\": %w", err)
 	}
 	if previous, err := Open(s.Dir); err == nil {
-		if len(previous.Running()) > 0 {
+		if slices.ContainsFunc(previous.started(), previous.alive) {
 			return fmt.Errorf("a sandbox is running in %s; bring it down or choose another folder", s.Dir)
 		}
 		if err := os.RemoveAll(s.state()); err != nil {
@@ -185,7 +186,7 @@ func (s *Sandbox) Stop(component string) error {
 
 // Down kills every process. The logs stay.
 func (s *Sandbox) Down() error {
-	return errors.Join(s.kill(s.Running()...), os.RemoveAll(s.state(etcdName)))
+	return errors.Join(s.kill(s.started()...), os.RemoveAll(s.state(etcdName)))
 }
 
 // Kubeconfig is the path of the administrator's kubeconfig.

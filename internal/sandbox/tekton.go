@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"slices"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +22,10 @@ const (
 )
 
 func (s *Sandbox) installTekton(ctx context.Context) error {
+	// A second time, the stopped webhook would refuse Tekton's own ConfigMaps.
+	if slices.Contains(s.started(), tektonWebhookName) {
+		return nil
+	}
 	objects, err := manifest.Read(s.share("tekton"))
 	if err != nil {
 		return err

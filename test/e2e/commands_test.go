@@ -73,6 +73,12 @@ var _ = ginkgo.Describe("The sandbox command", func() {
 		gomega.Expect(processesIn(dir)).To(gomega.BeEmpty())
 	})
 
+	ginkgo.It("goes down when its folder is removed", func() {
+		gomega.Expect(command("sandbox", "up", "--dir", dir, "--without-tekton", "--owner-pid", self)).To(gomega.ContainSubstring("Ready"))
+		must(os.RemoveAll(dir))
+		gomega.Eventually(processesIn).WithArguments(dir).Should(gomega.BeEmpty())
+	})
+
 	ginkgo.It("goes down when its owner is killed", func() {
 		owner := exec.Command("sleep", "600")
 		must(owner.Start())

@@ -11,7 +11,9 @@ import (
 	"sigs.k8s.io/kueue/fork/test/harness"
 )
 
-func example(name string) string { return filepath.Join(harness.Root(), "site", "static", "examples", name) }
+func example(name string) string {
+	return filepath.Join(harness.Root(), "site", "static", "examples", name)
+}
 
 var _ = ginkgo.Describe("The docs", func() {
 	ginkgo.It("have a PipelineRun example that works as the page says", func() {

@@ -85,8 +85,7 @@ var _ = ginkgo.Describe("Kueue's features", func() {
 	ginkgo.It("waits for an admission check, and gives the Pods what it adds", func() {
 		check := utiltestingapi.MakeAdmissionCheck(ns.name).ControllerName("example.com/test").Obj()
 		ns.create(check)
-		meta.SetStatusCondition(&check.Status.Conditions, metav1.Condition{Type: kueue.AdmissionCheckActive, Status: metav1.ConditionTrue, Reason: "Active"})
-		must(ns.Status().Update(ctx, check))
+		must(ns.setCondition(check, kueue.AdmissionCheckActive))
 		ns.createQueue(queueName, ns.clusterQueue(flavorQuota(anyFlavor, "cpu=1")).AdmissionChecks(kueue.AdmissionCheckReference(ns.name)))
 		run := ns.submit(ns.run("run", task("a", "cpu=1")))
 		ns.expectEvent(run, "Queued", "admission checks")

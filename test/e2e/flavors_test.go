@@ -52,8 +52,8 @@ var _ = ginkgo.Describe("Flavors", func() {
 		// Each by itself, the assistant and "small" would take the first flavor.
 		twoPools("2", "10")
 		run := ns.submit(ns.quickRun("run",
-			task("small", "cpu=1").Workspace("data"), task("large", "cpu=4").Workspace("data").After("small"),
-			task("free", "").Workspace("data"), task("apart", "cpu=1"),
+			task("small", "cpu=1").Workspace("data"), task("apart", "cpu=1"),
+			task("large", "cpu=4").Workspace("data").After("small"), task("free", "").Workspace("data"),
 		).ClaimTemplate("data"))
 		wl := ns.expectExactSize(run)
 		expectPool(run, spot, assistant, "small", "large", "free")
@@ -64,6 +64,31 @@ var _ = ginkgo.Describe("Flavors", func() {
 		var claims corev1.PersistentVolumeClaimList
 		must(ns.List(ctx, &claims, client.InNamespace(ns.name)))
 		gomega.Expect(claims.Items).To(gomega.ConsistOf(gomega.HaveField("Status.Phase", corev1.ClaimBound)))
+		ns.expectNothingLeft()
+	})
+
+	ginkgo.It("waits for quota when a task with a claim follows one without", func() {
+		ns.queue("cpu=2 memory=1Gi")
+		job := ns.occupy("2")
+		ns.awaitOccupant(job)
+		run := ns.submit(ns.quickRun("run", task("apart", "cpu=1"), task("shares", "").Workspace("data")).ClaimTemplate("data"))
+		ns.expectEvent(run, "Queued", "insufficient unused quota")
+		ns.vacate(job)
+		ns.expectExactSize(run)
+	})
+
+	ginkgo.It("says so when a run's flavor is gone, and still takes its quota back", func() {
+		flavor := utiltestingapi.MakeResourceFlavor(ns.name).Obj()
+		ns.create(flavor)
+		queue := ns.createQueue(queueName, ns.clusterQueue(flavorQuota(ns.name, "cpu=2")))
+		run := ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=1").After("a")))
+		ns.awaitRunning(run, "a")
+		ns.update(queue, func() { queue.Spec.ResourceGroups[0].Flavors[0].Name = anyFlavor })
+		must(ns.Delete(ctx, flavor))
+		gomega.Eventually(func() error { return ns.Get(ctx, client.ObjectKeyFromObject(flavor), flavor) }).ShouldNot(gomega.Succeed())
+		ns.finish(run, "a")
+		ns.expectEvent(run, "Blocked", "no task can be placed")
+		ns.setSpecStatus(run, tektonv1.PipelineRunSpecStatusCancelled)
 		ns.expectNothingLeft()
 	})
 

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
@@ -107,6 +108,12 @@ func (c *cluster) update(object client.Object, change func()) {
 
 func (c *cluster) patch(object client.Object, format string, args ...any) error {
 	return c.Patch(ctx, object, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, format, args...)))
+}
+
+// setCondition plays the controller of an object, and gives it one true condition.
+func (c *cluster) setCondition(object client.Object, conditionType string) error {
+	const patch = `{"status":{"conditions":[{"type":%q,"status":"True","reason":"Test","message":"","lastTransitionTime":%q}]}}`
+	return c.Status().Patch(ctx, object, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, patch, conditionType, time.Now().UTC().Format(time.RFC3339))))
 }
 
 func flavorQuota(flavor, quota string) kueue.FlavorQuotas {

@@ -12,15 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/audit"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
-	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 	testingpod "sigs.k8s.io/kueue/pkg/util/testingjobs/pod"
 )
 
@@ -148,7 +145,7 @@ var _ = ginkgo.Describe("Quota", func() {
 		customRun := &unstructured.Unstructured{}
 		customRun.SetGroupVersionKind(schema.GroupVersionKind{Group: pipeline.GroupName, Version: "v1beta1", Kind: "CustomRun"})
 		gomega.Eventually(func() error { return ns.Get(ctx, ns.key("run-approve"), customRun) }).Should(gomega.Succeed())
-		must(ns.Status().Patch(ctx, customRun, client.RawPatch(types.MergePatchType, []byte(`{"status":{"conditions":[{"type":"Succeeded","status":"True"}]}}`))))
+		must(ns.setCondition(customRun, "Succeeded"))
 		ns.expectExactSize(run)
 	})
 
@@ -273,13 +270,15 @@ spec: {policyName: %[1]s}`, ns.name))
 			ns.expectNothingLeft()
 		})
 
-		ginkgo.It("does not start the queued child of a cancelled run", func() {
-			ns.createQueue(queueName, utiltestingapi.MakeClusterQueue(ns.name).ResourceGroup(flavorQuota(anyFlavor, "cpu=1")))
-			run := ns.submit(ns.quickRun("run", testingrun.MakeChildPipeline("child", task("inner", "cpu=2"))))
-			child := &tektonv1.PipelineRun{ObjectMeta: ns.meta("run-child")}
-			ns.expectEvent(child, "Queued", "insufficient quota")
-			ns.setSpecStatus(run, tektonv1.PipelineRunSpecStatusCancelled)
-			ns.expectFailure(child, "Cancelled", "")
-		})
+		for _, status := range []tektonv1.PipelineRunSpecStatus{tektonv1.PipelineRunSpecStatusCancelled, tektonv1.PipelineRunSpecStatusStoppedRunFinally} {
+			ginkgo.It("does not start the queued child of a run that is "+string(status), func() {
+				ns.queue("cpu=1")
+				run := ns.submit(ns.quickRun("run", testingrun.MakeChildPipeline("child", task("inner", "cpu=2"))))
+				child := &tektonv1.PipelineRun{ObjectMeta: ns.meta("run-child")}
+				ns.expectEvent(child, "Queued", "insufficient quota")
+				ns.setSpecStatus(run, status)
+				ns.expectFailure(child, "Cancelled", "")
+			})
+		}
 	})
 })

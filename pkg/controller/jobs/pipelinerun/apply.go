@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -84,12 +85,9 @@ func (r *Reconciler) apply(ctx context.Context, p *plan.Plan, m *memo) error {
 
 // cancelQueuedChildRuns keeps us from starting a child of a run that was stopped. Tekton does not cancel child runs.
 func (r *Reconciler) cancelQueuedChildRuns(ctx context.Context, run *tektonv1.PipelineRun) error {
-	if !plan.Over(run) && !run.IsCancelled() {
-		return nil
-	}
 	children, err := r.childRuns(ctx, run)
 	for _, child := range children {
-		if child.IsPending() {
+		if child.IsPending() && (plan.Over(run) || plan.Stops(run, child.Labels[pipeline.PipelineTaskLabelKey])) {
 			_, cancelErr := replaceSpecStatus(ctx, r.client, child, tektonv1.PipelineRunSpecStatusPending, tektonv1.PipelineRunSpecStatusCancelled)
 			err = errors.Join(err, cancelErr)
 		}

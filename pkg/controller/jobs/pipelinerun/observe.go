@@ -2,12 +2,13 @@ package pipelinerun
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -17,6 +18,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	"sigs.k8s.io/kueue/pkg/features"
+	"sigs.k8s.io/kueue/pkg/podset"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
 
@@ -33,14 +35,22 @@ func (r *Reconciler) observe(ctx context.Context, run *tektonv1.PipelineRun, wl 
 	if s.WantsSlot, err = r.wantsSlot(ctx, run); err != nil {
 		return nil, err
 	}
-	if !plan.Admitted(wl) {
-		return s, nil
-	}
-	if s.ChildLacksQuota, err = r.childLacksQuota(ctx, run); err != nil {
-		return nil, err
-	}
-	s.Placements, err = jobframework.PodSetsInfoFromStatus(ctx, r.client, wl)
+	s.ChildQueued, err = r.childQueued(ctx, run)
 	return s, err
+}
+
+// placements may fail for good, as when a flavor was deleted. That must not keep the quota from going back.
+func (r *Reconciler) placements(ctx context.Context, s *plan.State) ([]podset.PodSetInfo, error) {
+	if !plan.Admitted(s.Workload) || plan.Over(s.Run) {
+		return nil, nil
+	}
+	placements, err := jobframework.PodSetsInfoFromStatus(ctx, r.client, s.Workload)
+	if podset.IsPermanent(err) {
+		return nil, &refusal{reason: reasonCannotStart, message: err.Error()}
+	} else if err != nil {
+		return nil, fmt.Errorf("no task can be placed on its flavor: %w", err)
+	}
+	return placements, nil
 }
 
 func (r *Reconciler) taskRunsOf(ctx context.Context, run *tektonv1.PipelineRun, m *memo) ([]tektonv1.TaskRun, error) {
@@ -130,21 +140,19 @@ func (r *Reconciler) childRuns(ctx context.Context, run *tektonv1.PipelineRun) (
 	return children, nil
 }
 
-func (r *Reconciler) childLacksQuota(ctx context.Context, run *tektonv1.PipelineRun) (bool, error) {
+func (r *Reconciler) childQueued(ctx context.Context, run *tektonv1.PipelineRun) (time.Time, error) {
 	children, err := r.childRuns(ctx, run)
-	if err != nil {
-		return false, err
-	}
+	var earliest time.Time
 	for _, child := range children {
 		var wl kueue.Workload
 		if err := r.client.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: workloadName(child)}, &wl); client.IgnoreNotFound(err) != nil {
-			return false, err
+			return earliest, err
 		}
-		if meta.IsStatusConditionFalse(wl.Status.Conditions, kueue.WorkloadQuotaReserved) && !workload.IsOnHold(&wl) {
-			return true, nil
+		if wl.Name != "" && workload.IsAdmissible(&wl) && (earliest.IsZero() || wl.CreationTimestamp.Time.Before(earliest)) {
+			earliest = wl.CreationTimestamp.Time
 		}
 	}
-	return false, nil
+	return earliest, err
 }
 
 // wantsSlot is false for a child run, which could otherwise wait for ever for the slot of its parent.

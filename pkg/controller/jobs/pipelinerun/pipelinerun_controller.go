@@ -75,7 +75,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, err
 	}
 
-	var sizingErr error
+	var placementErr, sizingErr error
+	state.Placements, placementErr = r.placements(ctx, state)
 	if needsSizing(state) {
 		if state.Sized, sizingErr = r.size(ctx, state, m); sizingErr == nil {
 			m.failingSince = time.Time{}
@@ -86,7 +87,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	applyErr := errors.Join(r.apply(ctx, &job.plan, m), r.cancelQueuedChildRuns(ctx, run))
 	result, workloadErr := r.syncWorkload(ctx, req, job, m)
 
-	retryAfter, err := r.report(ctx, job, m, sizingErr, errors.Join(applyErr, workloadErr))
+	retryAfter, err := r.report(ctx, job, m, errors.Join(placementErr, sizingErr), errors.Join(applyErr, workloadErr))
 	if err != nil {
 		return ctrl.Result{}, err
 	}
@@ -156,6 +157,12 @@ func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun) error {
 		return err
 	}
 	return workloadpatching.PatchAdmissionStatus(ctx, r.client, wl, r.clock, func(wl *kueue.Workload) (bool, error) {
+		// The checks passed for the old size, and perhaps for another flavor.
+		for i, check := range wl.Status.AdmissionChecks {
+			wl.Status.AdmissionChecks[i] = kueue.AdmissionCheckState{
+				Name: check.Name, State: kueue.CheckStatePending, LastTransitionTime: metav1.NewTime(r.clock.Now()), Message: "The Workload was resized",
+			}
+		}
 		reason := workload.UnadmittedWorkloadReasonWithFallback(
 			kueue.WorkloadQuotaReservedReasonPendingEvaluation,
 			kueue.WorkloadPending, //nolint:staticcheck // The reason that Kueue uses with its default gates.

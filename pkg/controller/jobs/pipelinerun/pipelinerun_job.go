@@ -27,6 +27,7 @@ import (
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	"sigs.k8s.io/kueue/pkg/podset"
 	"sigs.k8s.io/kueue/pkg/util/api"
+	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 )
@@ -175,6 +176,11 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 	own := &wl.Spec.PodSets[0]
 	hints.SetFinalRequests(wl)
 	hints.SetPods(wl, own.Name, len(sizing.Assistants(own)))
+	if j.workload != nil {
+		// The framework copies only the new spec into this object, and writes it.
+		utilmaps.Copy(&j.workload.Annotations, wl.Annotations)
+		plan.MarkResize(j.workload)
+	}
 	if parent := tektonOwner(j.run, gvk.Kind); parent != nil {
 		var parentWorkload kueue.Workload
 		key := client.ObjectKey{Namespace: j.run.Namespace, Name: jobframework.GetWorkloadNameForOwnerWithGVK(parent.Name, parent.UID, gvk)}

@@ -109,8 +109,7 @@ func (w *Webhook) mutate(ctx context.Context, run *tektonv1.PipelineRun, created
 		return err
 	}
 	value := tekton.HoldTasksQueued
-	// A run that is restored from a backup is Pending because we made it so.
-	if run.IsPending() && run.Labels[tekton.HoldTasksLabel] != value {
+	if run.IsPending() {
 		value = tekton.HoldTasksOwnerPending
 	}
 	metav1.SetMetaDataLabel(&run.ObjectMeta, tekton.HoldTasksLabel, value)

@@ -35,7 +35,7 @@ func TestHandlePatchesNothingElse(t *testing.T) {
 		"a run with a queue":                {metadata: `labels: {` + queue + `}`, want: []string{addHold, addPending}},
 		"a run that its owner made Pending": {metadata: `labels: {` + queue + `}`, status: pending, want: []string{`add /metadata/labels/kueue.x-k8s.io~1hold-tasks "owner-pending"`}},
 		"a run that is created cancelled":   {metadata: `labels: {` + queue + `}`, status: `status: CancelledRunFinally,`, want: []string{addHold}},
-		"a queued run that is restored":     {metadata: `labels: {` + queue + `, ` + hold + `}`, status: pending},
+		"a Pending copy of a queued run":    {metadata: `labels: {` + queue + `, ` + hold + `}`, status: pending, want: []string{`replace /metadata/labels/kueue.x-k8s.io~1hold-tasks "owner-pending"`}},
 		"a copy that has lost its queue":    {metadata: `labels: {a: b, ` + hold + `}`, want: []string{`remove /metadata/labels/kueue.x-k8s.io~1hold-tasks null`}},
 		"the child of a managed run":        {metadata: child + `, labels: {` + hold + `}`, want: []string{addPending}},
 		"the child of a run that is not":    {metadata: child + `, labels: {` + queue + `}`},

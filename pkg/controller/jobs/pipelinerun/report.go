@@ -69,8 +69,8 @@ func asRefusal(err error) *refusal {
 
 // report tells the run's owner what it waits for, and fails a run that has nothing left to wait for.
 // It returns when to look again, or the error to retry on.
-func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, sizingErr, writeErr error) (time.Duration, error) {
-	err := errors.Join(sizingErr, writeErr)
+func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, readErr, writeErr error) (time.Duration, error) {
+	err := errors.Join(readErr, writeErr)
 	if refused := asRefusal(err); refused != nil {
 		return r.refuse(ctx, job.run, m, refused)
 	}
@@ -78,7 +78,7 @@ func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, sizi
 	case apierrors.IsConflict(writeErr), apierrors.IsAlreadyExists(writeErr):
 		// The newer object usually wakes the run sooner.
 		return time.Second, nil
-	case inProgress(sizingErr):
+	case inProgress(readErr):
 		if m.failingSince.IsZero() {
 			r.event(job.run, m, corev1.EventTypeNormal, reasonResolving, "Waiting for Tekton's resolvers, so that the run can be sized")
 		}

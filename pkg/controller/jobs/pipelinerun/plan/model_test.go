@@ -9,6 +9,7 @@ import (
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
@@ -25,6 +26,9 @@ type world struct {
 	succeeded map[string]int
 	// troubles is how many more preemptions and failures may happen.
 	troubles int
+	// seen is the Workload as the scheduler last read it, and admitting says that its write is on the way.
+	seen      *kueue.Workload
+	admitting bool
 }
 
 type modelTask struct {
@@ -102,9 +106,13 @@ func (w *world) kubelet() {
 }
 
 func (w *world) scheduler() {
-	if !workload.HasQuotaReservation(w.Workload) {
-		w.admit()
-	} else if !workloadevict.IsEvicted(w.Workload) && w.trouble() {
+	switch {
+	case w.admitting:
+		w.admitAs(w.seen)
+		w.admitting = false
+	case !workload.HasQuotaReservation(w.Workload):
+		w.seen, w.admitting = w.Workload.DeepCopy(), true
+	case !workloadevict.IsEvicted(w.Workload) && w.trouble():
 		w.evict()
 	}
 }
@@ -139,6 +147,10 @@ func (w *world) reconcile(t *testing.T) {
 	case workload.HasQuotaReservation(wl) && !p.Active && (p.Resize != "" || workloadevict.IsEvicted(wl)):
 		w.dropQuota()
 	case !workload.HasQuotaReservation(wl):
+		if !equality.Semantic.DeepEqual(wl.Spec.PodSets, p.PodSets) {
+			MarkResize(wl)
+			wl.Generation++
+		}
 		wl.Spec.PodSets, wl.Status.ReclaimablePods = p.PodSets, p.Reclaimable
 	default:
 		wl.Status.ReclaimablePods = p.Reclaimable
@@ -151,7 +163,7 @@ func (w *world) checkQuota(t *testing.T) {
 		var held, used int64
 		if admission := w.Workload.Status.Admission; admission != nil {
 			count := min(*admission.PodSetAssignments[i].Count, podSet.Count-reclaimed(w.Workload.Status.ReclaimablePods, podSet.Name))
-			held = int64(count) * podSet.Template.Spec.Containers[0].Resources.Requests.Cpu().Value()
+			held = int64(count) * w.seen.Spec.PodSets[i].Template.Spec.Containers[0].Resources.Requests.Cpu().Value()
 		}
 		for _, pod := range w.TaskPods {
 			if strings.HasPrefix(pod.Name, string(podSet.Name)+"-") && len(pod.Spec.SchedulingGates) == 0 &&

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/podset"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
@@ -79,11 +80,19 @@ func Decide(s *State) Plan {
 	p.sizePodSets()
 	p.reclaim()
 	p.stopTasks()
-	if Admitted(s.Workload) && !Over(s.Run) {
+	switch {
+	case revoked(s.Workload) || Over(s.Run):
+	case reservedForEarlierSize(s.Workload):
+		p.Resize = "it was admitted just as it was resized"
+	case Admitted(s.Workload) && s.Placements != nil:
 		p.checkPodSets()
 		p.startTasks()
 	}
 	p.restartClocks()
+	if p.PodSets != nil {
+		// Last, because the steps above pair these PodSets with the Workload's by position.
+		sizing.Order(p.PodSets)
+	}
 	return p.Plan
 }
 
@@ -105,21 +114,23 @@ func (p *planner) observePods() {
 		anyStarted = anyStarted || !IsGated(pod) && hasStarted(pod)
 	}
 	// Tasks that are not due yet have no Pod, and must not make a long pipeline look stuck.
-	needsNoPod := len(p.Run.Status.ChildReferences) > 0 && len(p.TaskRuns) == 0
+	needsNoPod := len(p.Run.Status.ChildReferences) > 0 && !slices.ContainsFunc(p.TaskRuns, func(taskRun tektonv1.TaskRun) bool { return !taskRun.IsDone() })
 	p.PodsReady = (anyStarted || needsNoPod) && !slices.ContainsFunc(p.TaskPods, isUnschedulable) && !slices.ContainsFunc(p.Assistants, isUnschedulable)
 }
 
-// stopsNewTasks reports whether the run's owner wants no further ordinary task to start.
-func (p *planner) stopsNewTasks(t *task) bool {
+// Stops reports whether the run's owner wants the task not to start.
+func Stops(run *tektonv1.PipelineRun, task string) bool {
 	// Finally tasks are known only once Tekton has stored the pipeline.
-	graceful := (p.Run.IsGracefullyCancelled() || p.Run.IsGracefullyStopped()) && p.Run.Status.PipelineSpec != nil
-	return p.Run.IsCancelled() || graceful && !t.finally && t != p.tasks[""]
+	if spec := run.Status.PipelineSpec; spec != nil && task != "" && (run.IsGracefullyCancelled() || run.IsGracefullyStopped()) {
+		return !slices.ContainsFunc(spec.Finally, func(last tektonv1.PipelineTask) bool { return last.Name == task })
+	}
+	return run.IsCancelled()
 }
 
 func (p *planner) stopTasks() {
 	p.eachMember(func(t *task, m *member) {
 		// Tekton counts a held TaskRun as running, and would leave it behind or wait for it.
-		if m.held() && p.stopsNewTasks(t) || m.wantsToRun() && len(m.live) == 0 && Over(p.Run) {
+		if m.held() && Stops(p.Run, t.name) || m.wantsToRun() && len(m.live) == 0 && Over(p.Run) {
 			p.Cancel = append(p.Cancel, m.taskRun)
 		}
 		if m.taskRun != nil && m.taskRun.IsDone() {
@@ -169,8 +180,14 @@ func (p *planner) restartClocks() {
 			p.RestartClock = append(p.RestartClock, taskRun)
 			left = allowed
 		}
-		if !ungated && (p.RecheckAfter == 0 || left < p.RecheckAfter) {
-			p.RecheckAfter = left
+		if !ungated {
+			p.recheck(left)
 		}
 	})
+}
+
+func (p *planner) recheck(after time.Duration) {
+	if p.RecheckAfter == 0 || after < p.RecheckAfter {
+		p.RecheckAfter = after
+	}
 }

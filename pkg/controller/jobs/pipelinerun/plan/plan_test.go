@@ -162,8 +162,17 @@ func TestDecide(t *testing.T) {
 		}, ""},
 		"a parent gives up idle quota for its child": {func(s *State) {
 			s.addTaskRun(taskRun("a"), running("a"))
-			s.ChildLacksQuota = true
+			s.ChildQueued = now.Add(-time.Minute)
 		}, "reclaim:m=2 reclaim:z=1 active"},
+		"but not for one that was only just queued": {func(s *State) { s.ChildQueued = now }, ""},
+		"overhead that was not foreseen needs a resize": {func(s *State) {
+			s.addTaskRun(taskRun("a"), waiting("a"))
+			s.TaskPods[0].Spec.RuntimeClassName, s.TaskPods[0].Spec.Overhead = new("vm"), testingrun.Resources("cpu=1")
+		}, "resize"},
+		"nothing starts without a placement": {func(s *State) {
+			s.addTaskRun(taskRun("a").Held())
+			s.Placements = nil
+		}, ""},
 		"a run does not start without a slot that it now needs": {func(s *State) {
 			s.WantsSlot, s.Run.Spec.Status = true, tektonv1.PipelineRunSpecStatusPending
 		}, "resize"},

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"time"
+
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -22,8 +24,7 @@ func (p *planner) reclaim() {
 	if p.Workload == nil || p.KeepsQuota {
 		return
 	}
-	// Parents that sat on quota for their later tasks could leave their children none for ever.
-	yields := p.ChildLacksQuota && Admitted(p.Workload)
+	yields := p.yieldsToChild()
 	for _, podSet := range p.Workload.Spec.PodSets[1:] {
 		t := p.tasks.get(string(podSet.Name))
 		need := t.need(podSet.Count)
@@ -39,6 +40,22 @@ func (p *planner) reclaim() {
 			p.Reclaimable = append(p.Reclaimable, kueue.ReclaimablePod{Name: podSet.Name, Count: count})
 		}
 	}
+}
+
+// childPatience is how long a child run may wait before it is taken not to fit.
+const childPatience = 3 * time.Second
+
+// yieldsToChild reports whether to give back the quota of tasks that are not
+// due. Parents that sat on it could leave their children none for ever.
+func (p *planner) yieldsToChild() bool {
+	if p.ChildQueued.IsZero() || !Admitted(p.Workload) {
+		return false
+	}
+	left := childPatience - p.Now.Sub(p.ChildQueued)
+	if left > 0 {
+		p.recheck(left)
+	}
+	return left <= 0
 }
 
 func reclaimed(reclaimable []kueue.ReclaimablePod, name kueue.PodSetReference) int32 {
@@ -76,7 +93,7 @@ func (p *planner) startTasks() {
 		for _, m := range t.members {
 			switch {
 			case m.held():
-				if freeTaskRuns > 0 && p.Resize == "" && !p.stopsNewTasks(t) {
+				if freeTaskRuns > 0 && p.Resize == "" && !Stops(p.Run, t.name) {
 					p.Release = append(p.Release, m.taskRun)
 					freeTaskRuns--
 				}

@@ -5,9 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
@@ -44,6 +48,20 @@ func (p *planner) sizePodSets() {
 	p.fitAssistants()
 }
 
+// MarkResize notes on a Workload that its spec is about to be updated.
+func MarkResize(wl *kueue.Workload) {
+	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, tekton.SizedAtGenerationAnnotation, strconv.FormatInt(wl.Generation+1, 10))
+}
+
+// reservedForEarlierSize reports whether the quota was reserved for PodSets that have changed since.
+// The scheduler's write is not conditional, so it can land after a resize that the scheduler has not seen.
+func reservedForEarlierSize(wl *kueue.Workload) bool {
+	sizedAt, err := strconv.ParseInt(wl.Annotations[tekton.SizedAtGenerationAnnotation], 10, 64)
+	reserved := meta.FindStatusCondition(wl.Status.Conditions, kueue.WorkloadQuotaReserved)
+	// A Workload that was restored from a backup counts its generations afresh.
+	return err == nil && reserved != nil && reserved.Status == metav1.ConditionTrue && reserved.ObservedGeneration < min(sizedAt, wl.Generation)
+}
+
 func clonePodSets(podSets []kueue.PodSet) []kueue.PodSet {
 	return (&kueue.WorkloadSpec{PodSets: podSets}).DeepCopy().PodSets
 }
@@ -57,6 +75,9 @@ func fitTask(podSet *kueue.PodSet, t *task) {
 		if m.wantsToRun() && len(m.gated) > 0 {
 			grow(&podSet.Template.Spec.Containers[0], m.gated[0])
 			utilmaps.Copy(&podSet.Template.Spec.NodeSelector, m.gated[0].Spec.NodeSelector)
+			if lacksOverhead(m.gated[0], podSet) {
+				podSet.Template.Spec.RuntimeClassName = m.gated[0].Spec.RuntimeClassName
+			}
 		}
 	}
 }
@@ -76,7 +97,7 @@ func (p *planner) checkPodSets() {
 	}
 	for i := 1; i < len(current); i++ {
 		t := p.tasks.get(string(current[i].Name))
-		if p.held(i) == 0 && t.count(func(m *member) bool { return m.wantsToRun() && !p.stopsNewTasks(t) }) > 0 {
+		if p.held(i) == 0 && t.count(func(m *member) bool { return m.wantsToRun() && !Stops(p.Run, t.name) }) > 0 {
 			p.Resize = cmp.Or(p.Resize, fmt.Sprintf("task %q is ready and holds no quota", current[i].Name))
 		}
 		for _, m := range t.members {
@@ -105,7 +126,14 @@ func (p *planner) changes(index int) bool {
 
 // misfit says why a task's Pod cannot run under its PodSet's quota, or returns "".
 func misfit(pod *corev1.Pod, podSet *kueue.PodSet, placement podset.PodSetInfo) string {
+	if lacksOverhead(pod, podSet) {
+		return "has a Pod with the overhead of another RuntimeClass than was reserved for"
+	}
 	return cmp.Or(exceeds(pod, &podSet.Template.Spec.Containers[0]), contradicts(pod, placement))
+}
+
+func lacksOverhead(pod *corev1.Pod, podSet *kueue.PodSet) bool {
+	return len(pod.Spec.Overhead) > 0 && !ptr.Equal(pod.Spec.RuntimeClassName, podSet.Template.Spec.RuntimeClassName)
 }
 
 func exceeds(pod *corev1.Pod, reserved *corev1.Container) string {

@@ -24,7 +24,7 @@ type State struct {
 	Run *tektonv1.PipelineRun
 	// Workload is nil if the run has none.
 	Workload *kueue.Workload
-	// Placements has an entry for each PodSet of an admitted Workload.
+	// Placements has an entry for each PodSet of an admitted Workload. It is nil if they cannot be told.
 	Placements []podset.PodSetInfo
 	// Sized is a fresh sizing of the run. It is needed where the Workload is missing or lacks a task.
 	Sized []kueue.PodSet
@@ -35,8 +35,8 @@ type State struct {
 
 	// WantsSlot says that the run must ask for tekton.RunResource.
 	WantsSlot bool
-	// ChildLacksQuota says that a child run was tried by the scheduler and did not fit.
-	ChildLacksQuota bool
+	// ChildQueued is when a child run that holds no quota was queued, or zero.
+	ChildQueued time.Time
 	// KeepsQuota says that the ReclaimablePods gate is off.
 	KeepsQuota bool
 }
@@ -60,11 +60,11 @@ func (m *member) held() bool { return m.wantsToRun() && m.taskRun.IsPending() }
 func (m *member) finished() bool { return m.taskRun != nil && !m.wantsToRun() && len(m.live) == 0 }
 
 type task struct {
+	name    string
 	members []*member
 	// listed says that the run's status refers to the task's TaskRuns, which Tekton creates all at once.
 	listed  bool
 	skipped bool
-	finally bool
 }
 
 func (t *task) count(is func(*member) bool) int32 {
@@ -89,7 +89,7 @@ type tasks map[string]*task
 
 func (ts tasks) get(name string) *task {
 	if ts[name] == nil {
-		ts[name] = &task{}
+		ts[name] = &task{name: name}
 	}
 	return ts[name]
 }
@@ -132,11 +132,6 @@ func groupTasks(s *State) tasks {
 	}
 	for _, skipped := range s.Run.Status.SkippedTasks {
 		ts.get(skipped.Name).skipped = true
-	}
-	if spec := s.Run.Status.PipelineSpec; spec != nil {
-		for i := range spec.Finally {
-			ts.get(spec.Finally[i].Name).finally = true
-		}
 	}
 	for _, t := range ts {
 		// A fixed order makes a stale view choose the same members again. Shorter names first puts "-2" before "-10".

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	utilcmp "sigs.k8s.io/kueue/pkg/util/cmp"
 )
 
 // The layout of a run's Workload. Stored Workloads depend on it.
@@ -76,7 +77,16 @@ func PodSets(run *tektonv1.PipelineRun, tasks []Task, s *settings.Settings, env 
 		podSet.Template.Spec.Containers = []corev1.Container{container(taskContainer, requests)}
 		podSets = append(podSets, podSet)
 	}
+	Order(podSets)
 	return podSets, nil
+}
+
+// Order puts the PodSets that share an assistant's node next to the run's own. The scheduler
+// lists a group's assignments together, and then pairs assignments with PodSets by position.
+func Order(podSets []kueue.PodSet) {
+	slices.SortStableFunc(podSets[1:], func(a, b kueue.PodSet) int {
+		return utilcmp.CompareBool(SharesAssistantNode(&a), SharesAssistantNode(&b))
+	})
 }
 
 func ownName(tasks []Task) string {
