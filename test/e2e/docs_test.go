@@ -27,6 +27,6 @@ var _ = ginkgo.Describe("The docs", func() {
 		}
 		ns.expectSuccess(runs...)
 		ns.expectWithin("cpu=8")
-		gomega.Expect(ns.kubectl("describe", "pipelineruns")).To(gomega.ContainSubstring("insufficient unused quota for cpu"))
+		gomega.Expect(ns.kubectl("describe", "pipelinerun", runs[1].Name)).To(gomega.ContainSubstring("insufficient unused quota for cpu"))
 	})
 })
