@@ -156,9 +156,9 @@ func decode(ctx context.Context, encoded string, into definition) error {
 	case tektonv1.SchemeGroupVersion.WithKind(kind):
 		err = yaml.Unmarshal(data, into)
 	case tektonv1beta1.SchemeGroupVersion.WithKind(kind):
-		var old apis.Convertible = &tektonv1beta1.Task{}
+		var old apis.Convertible = &tektonv1beta1.Task{} //nolint:staticcheck // Catalogs still serve this version.
 		if kind == pipeline.PipelineControllerName {
-			old = &tektonv1beta1.Pipeline{}
+			old = &tektonv1beta1.Pipeline{} //nolint:staticcheck // As above.
 		}
 		if err = yaml.Unmarshal(data, old); err == nil {
 			err = old.ConvertTo(ctx, into)

@@ -88,7 +88,7 @@ func (r *Resolver) Tasks(ctx context.Context, pipelineTasks []tektonv1.PipelineT
 				errs[i] = describe(step(ctx, task), tektonv1.PipelineRunReasonCouldntGetTask, fmt.Sprintf("task %q", task.Name))
 			}
 		})
-		if err := combine(append(errs, ctx.Err())); err != nil {
+		if err := combine(slices.Concat(errs, []error{ctx.Err()})); err != nil {
 			return nil, err
 		}
 	}
