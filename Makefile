@@ -11,6 +11,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 export GOWORK := off
 
+GENERATORS := $(addprefix bin/,controller-gen conversion-gen applyconfiguration-gen)
 OUR_PACKAGES := ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/...
 tool_module = $$(go -C hack/tools mod download $(1) && go -C hack/tools list -m -f '{{.$(2)}}' $(1))
 
@@ -27,27 +28,33 @@ apply: ## Fetch Kueue into third_party/kueue and apply patches/ there as commits
 extract: ## Write the commits in third_party/kueue back to patches/.
 	@hack/fork.sh extract
 
-generate: apply bin/controller-gen ## Regenerate Kueue's CRDs and our RBAC.
+generate: apply $(GENERATORS) ## Regenerate Kueue's CRDs, deep copies, conversions and clients, and our RBAC.
 	@hack/generate.sh write
 
-verify: apply bin/controller-gen ## Fail if patches/, generated output or go.mod is stale.
-	@hack/fork.sh verify
+verify: apply $(GENERATORS) ## Fail if patches/, generated output or go.mod is stale.
 	@hack/generate.sh verify
 	go mod tidy -diff
 
 ##@ Build
 
-CLUSTER := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kwok tekton-controller tekton-webhook tekton-resolvers)
+CLUSTER := $(addprefix bin/,etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kwok tekton-controller tekton-webhook tekton-resolvers kuberay jobset)
 package_etcd := go.etcd.io/etcd/server/v3
 package_kwok := sigs.k8s.io/kwok/cmd/kwok
 package_controller-gen := sigs.k8s.io/controller-tools/cmd/controller-gen
+package_conversion-gen := k8s.io/code-generator/cmd/conversion-gen
+package_applyconfiguration-gen := k8s.io/code-generator/cmd/applyconfiguration-gen
+package_kuberay := ./kuberay
+package_jobset := sigs.k8s.io/jobset
+package_stock-kueue := sigs.k8s.io/kueue/cmd/kueue
 package_of = $(or $(package_$(1)),$(if $(filter tekton-%,$(1)),github.com/tektoncd/pipeline/cmd/$(1:tekton-%=%),k8s.io/kubernetes/cmd/$(1)))
 
 .PHONY: bin manager clean
-bin: $(CLUSTER) manager bin/share/kueue.yaml bin/share/tekton ## Build kueue, kueuectl, sandbox, kubectl and the cluster's programs into bin/.
+bin: $(CLUSTER) manager bin/share/kueue.yaml bin/share/tekton bin/share/kuberay.yaml bin/share/jobset.yaml ## Build kueue, kueuectl, sandbox, kubectl and the cluster's programs into bin/.
 
-$(CLUSTER) bin/controller-gen: hack/tools/go.mod hack/tools/go.sum
+$(CLUSTER) $(GENERATORS) bin/stock-kueue: hack/tools/go.mod hack/tools/go.sum
 	@hack/build.sh hack/tools $(@F) $(call package_of,$(@F))
+
+bin/kuberay: hack/tools/kuberay/main.go
 
 bin/golangci-lint: hack/tools/lint/go.mod hack/tools/lint/go.sum
 	@hack/build.sh hack/tools/lint $(@F) github.com/golangci/golangci-lint/v2/cmd/golangci-lint
@@ -70,6 +77,14 @@ bin/share/tekton: hack/tools/go.mod
 		cp -f "$$stages/node/fast/node-initialize.yaml" "$$stages/pod/fast/pod-ready.yaml" $(@D)
 	@chmod -R u+w $(@D)
 
+bin/share/kuberay.yaml: hack/tools/go.mod
+	@mkdir -p $(@D)
+	@cp "$(call tool_module,github.com/ray-project/kuberay/ray-operator,Dir)/config/crd/bases/ray.io_rayclusters.yaml" $@ && chmod u+w $@
+
+bin/share/jobset.yaml: hack/tools/go.mod bin/kubectl
+	@mkdir -p $(@D)
+	@bin/kubectl kustomize "$(call tool_module,$(package_jobset),Dir)/config/default" >$@ 2>/dev/null
+
 clean: ## Remove bin/. third_party/ may hold your work, so it stays.
 	rm -rf bin
 
@@ -91,7 +106,8 @@ demo-input:
 # "make lint" runs go vet.
 GO_TEST := go test -vet=off
 # Upstream's own tests of the packages that the patches touch.
-PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/workload pkg/webhooks pkg/scheduler/flavorassigner pkg/controller/jobframework)
+PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
+	pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1)
 
 .PHONY: test test-unit test-upstream test-e2e bench lint
 test: test-unit test-upstream test-e2e ## Run all three kinds of test below.
@@ -105,9 +121,10 @@ test-upstream: apply ## Run upstream's unit tests of the patched packages.
 test-e2e: bin ## Run the end-to-end tests on a sandbox. FOCUS=<regexp> chooses some.
 	$(GO_TEST) -count=1 -timeout=40m -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips -ginkgo.focus="$$FOCUS"
 
-bench: bin ## Measure latency and memory beside Tekton with no queue.
-	$(GO_TEST) -timeout=60m -run='^$$' -bench=. -benchtime=1x -v ./test/performance
+bench: bin bin/stock-kueue ## Measure beside Tekton with no queue, and beside stock Kueue. FOCUS=<regexp> chooses some.
+	$(GO_TEST) -timeout=60m -run='^$$' -bench="$${FOCUS:-.}" -benchtime=1x -v -p=1 ./pkg/scheduler/partial ./test/performance
 
 lint: apply bin/golangci-lint ## Run go vet and golangci-lint on our code.
 	go vet $(OUR_PACKAGES)
 	bin/golangci-lint run $(OUR_PACKAGES)
+	cd hack/tools && go vet ./kuberay && ../../bin/golangci-lint run ./kuberay

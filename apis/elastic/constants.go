@@ -1,0 +1,36 @@
+// Package elastic holds the names through which users and job integrations talk to partial preemption.
+package elastic
+
+// The annotations that users set.
+const (
+	// PartialPreemptionAnnotation, when "true" on a job, lets preemption shrink it.
+	PartialPreemptionAnnotation = "kueue.x-k8s.io/partial-preemption"
+
+	// These go on a Pod template and set its PodSet's downscale fields. Counts are in Pods.
+	MinCountAnnotation       = "kueue.x-k8s.io/podset-downscale-min-count"
+	OrderAnnotation          = "kueue.x-k8s.io/podset-downscale-order"
+	StepAnnotation           = "kueue.x-k8s.io/podset-downscale-step"
+	TimeoutSecondsAnnotation = "kueue.x-k8s.io/podset-downscale-timeout-seconds"
+)
+
+// ShrunkAnnotation is Kueue's record, on a job, of the sizes that it has changed.
+const ShrunkAnnotation = "kueue.x-k8s.io/shrunk"
+
+// The marks of a top-up, a Workload that asks for more of one PodSet of the Workload that owns it.
+const (
+	// TopUpLabel says what the top-up is for.
+	TopUpLabel = "kueue.x-k8s.io/top-up"
+	// TopUpRegain is the label's value on a top-up for Pods that preemption took.
+	TopUpRegain = "regain"
+
+	// TopUpFlavorsAnnotation has the form "resource=flavor,...", and pins the top-up to these flavors.
+	TopUpFlavorsAnnotation = "kueue.x-k8s.io/top-up-flavors"
+	// TopUpAdmissionAnnotation identifies the admission of the owner that the top-up was made for.
+	TopUpAdmissionAnnotation = "kueue.x-k8s.io/top-up-admission"
+)
+
+// The reasons of events, on a Workload and on its job.
+const (
+	ReasonPartiallyPreempted = "PartiallyPreempted"
+	ReasonRegained           = "Regained"
+)

@@ -1,0 +1,154 @@
+package elastic
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
+	"sigs.k8s.io/kueue/fork/apis/hints"
+	"sigs.k8s.io/kueue/pkg/controller/constants"
+)
+
+var workloadKind = kueue.SchemeGroupVersion.WithKind("Workload")
+
+// ParentOf returns the owner of a top-up, or nil for any other Workload.
+func ParentOf(wl *kueue.Workload) *metav1.OwnerReference {
+	if _, labelled := wl.Labels[elasticapi.TopUpLabel]; labelled {
+		if owner := metav1.GetControllerOfNoCopy(wl); owner != nil && owner.Kind == workloadKind.Kind {
+			return owner
+		}
+	}
+	return nil
+}
+
+// IsTopUp reports whether the Workload only asks for more quota for another.
+func IsTopUp(wl *kueue.Workload) bool { return ParentOf(wl) != nil }
+
+// IsRegaining reports whether the Workload is a top-up for Pods that preemption took.
+func IsRegaining(wl *kueue.Workload) bool {
+	return wl.Labels[elasticapi.TopUpLabel] == elasticapi.TopUpRegain && IsTopUp(wl)
+}
+
+// TopUpName is fixed, so that a PodSet never has two top-ups.
+func TopUpName(parent *kueue.Workload, podSet kueue.PodSetReference) string {
+	const longestPrefix = 200
+	prefix := strings.TrimRight(parent.Name[:min(len(parent.Name), longestPrefix)], ".-")
+	return fmt.Sprintf("%s-top-up-%.5x", prefix, sha256.Sum256([]byte(string(parent.UID)+"/"+string(podSet))))
+}
+
+// NewRegainingTopUp returns a Workload that asks for up to count more Pods of a PodSet, and at least one step.
+func NewRegainingTopUp(parent *kueue.Workload, h Holding, count int32) *kueue.Workload {
+	podSet := kueue.PodSet{Name: h.Name, Template: *h.PodSet.Template.DeepCopy(), Count: count}
+	if step := Step(h.PodSet); step < count {
+		podSet.MinCount = &step
+	}
+	// Pinned even if nothing is held, because the job's Pod template already selects the flavor's nodes.
+	var pins []string
+	for _, name := range slices.Sorted(maps.Keys(h.Flavors)) {
+		pins = append(pins, fmt.Sprintf("%s=%s", name, h.Flavors[name]))
+	}
+	topUp := &kueue.Workload{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: parent.Namespace, Name: TopUpName(parent, h.Name),
+			Labels: map[string]string{elasticapi.TopUpLabel: elasticapi.TopUpRegain},
+			Annotations: map[string]string{
+				elasticapi.TopUpFlavorsAnnotation:   strings.Join(pins, ","),
+				elasticapi.TopUpAdmissionAnnotation: admissionID(parent),
+			},
+			OwnerReferences: []metav1.OwnerReference{{
+				APIVersion: workloadKind.GroupVersion().String(), Kind: workloadKind.Kind, Name: parent.Name, UID: parent.UID, Controller: new(true),
+			}},
+		},
+		Spec: kueue.WorkloadSpec{
+			PodSets: []kueue.PodSet{podSet}, QueueName: parent.Spec.QueueName,
+			Priority: parent.Spec.Priority, PriorityClassRef: parent.Spec.PriorityClassRef,
+		},
+	}
+	if boost, found := parent.Annotations[constants.PriorityBoostAnnotationKey]; found {
+		topUp.Annotations[constants.PriorityBoostAnnotationKey] = boost
+	}
+	hints.SetQueuedAt(topUp, hints.QueuedAt(parent).Time)
+	if hints.HasFinalRequests(parent) {
+		hints.SetFinalRequests(topUp)
+	}
+	return topUp
+}
+
+// admissionID differs between any two admissions of a Workload. Eviction erases
+// the record of a fold, so without this a top-up could be folded into the next admission too.
+func admissionID(wl *kueue.Workload) string {
+	var reserved, evictions int64
+	if condition := meta.FindStatusCondition(wl.Status.Conditions, kueue.WorkloadQuotaReserved); condition != nil {
+		reserved = condition.LastTransitionTime.Unix()
+	}
+	if wl.Status.SchedulingStats != nil {
+		for _, entry := range wl.Status.SchedulingStats.Evictions {
+			evictions += int64(entry.Count)
+		}
+	}
+	return fmt.Sprintf("%s/%d/%d", wl.UID, reserved, evictions)
+}
+
+// MadeFor reports whether the top-up was made for the parent's present admission.
+func MadeFor(topUp, parent *kueue.Workload) bool {
+	return topUp.Annotations[elasticapi.TopUpAdmissionAnnotation] == admissionID(parent)
+}
+
+// Folded reports whether the parent's counts include the top-up's quota.
+func Folded(topUp, parent *kueue.Workload) bool {
+	return slices.ContainsFunc(Holdings(parent), func(h Holding) bool { return ptr.Equal(h.FoldedTopUp, new(string(topUp.UID))) })
+}
+
+// Fold adds an admitted top-up to the holding, in whole steps or up to all that the job can use. It returns the Pods gained.
+func Fold(parent *kueue.Workload, h Holding, topUp *kueue.Workload) int32 {
+	granted := &topUp.Status.Admission.PodSetAssignments[0]
+	grantedCount, held := ptr.Deref(granted.Count, topUp.Spec.PodSets[0].Count), h.Held()
+	gained := max(0, Remaining(parent, h.PodSet)-held)
+	if grantedCount < gained {
+		gained = grantedCount - grantedCount%Step(h.PodSet)
+	}
+	if held == 0 {
+		h.Flavors, h.ResourceUsage = granted.Flavors, scaled(granted.ResourceUsage, grantedCount, gained)
+	} else {
+		h.ResourceUsage = scaled(h.ResourceUsage, held, held+gained)
+	}
+	h.Count, h.FoldedTopUp = new(held+gained), new(string(topUp.UID))
+	return gained
+}
+
+// RoundToStep lowers the count that partial admission tries for a top-up, so that nobody is preempted for a part of a step.
+func RoundToStep(wl *kueue.Workload, counts []int32) []int32 {
+	if step := ptr.Deref(wl.Spec.PodSets[0].MinCount, 0); step > 1 && IsTopUp(wl) {
+		return []int32{counts[0] - counts[0]%step}
+	}
+	return counts
+}
+
+// AllowsFlavor reports whether the Workload may take the resource from the flavor.
+func AllowsFlavor(wl *kueue.Workload, name corev1.ResourceName, flavor kueue.ResourceFlavorReference) bool {
+	for pin := range strings.SplitSeq(wl.Annotations[elasticapi.TopUpFlavorsAnnotation], ",") {
+		if pinned, found := strings.CutPrefix(pin, string(name)+"="); found {
+			return pinned == string(flavor)
+		}
+	}
+	return true
+}
+
+// AddSchedulingShape adds what makes the scheduler treat the Workload differently from another with the same PodSets.
+func AddSchedulingShape(shape map[string]any, wl *kueue.Workload) {
+	if counts := InitialCounts(wl); counts != nil {
+		shape["initialCounts"] = counts
+	}
+	if IsTopUp(wl) {
+		shape["topUp"] = []string{wl.Labels[elasticapi.TopUpLabel], wl.Annotations[elasticapi.TopUpFlavorsAnnotation]}
+	}
+}

@@ -1,0 +1,115 @@
+package elastic
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+)
+
+// None of this depends on the feature gate, so that turning it off lets a shrink complete.
+
+var assignmentsPath = field.NewPath("status", "admission", "podSetAssignments")
+
+// Validate checks the elastic fields of a Workload. old is nil on creation.
+func Validate(wl, old *kueue.Workload) field.ErrorList {
+	errs := validatePodSets(wl)
+	if wl.Status.Admission == nil {
+		return errs
+	}
+	for i := range wl.Status.Admission.PodSetAssignments {
+		assignment, path := &wl.Status.Admission.PodSetAssignments[i], assignmentsPath.Index(i)
+		switch h, found := holdingNamed(wl, assignment.Name); {
+		case found:
+			before, existed := holdingNamed(old, assignment.Name)
+			errs = append(errs, validateHolding(h, path)...)
+			if existed {
+				errs = append(errs, validateChange(h, before, path)...)
+			}
+		case assignment.BusyCount != nil || assignment.ReclaimTargetCount != nil || assignment.ReclaimDeadline != nil || assignment.FoldedTopUp != nil:
+			errs = append(errs, field.Forbidden(path, "busyCount, reclaimTargetCount, reclaimDeadline and foldedTopUp need a podSet with downscale or initialCount"))
+		}
+	}
+	return errs
+}
+
+func holdingNamed(wl *kueue.Workload, name kueue.PodSetReference) (Holding, bool) {
+	for i := 0; wl != nil && i < len(wl.Spec.PodSets); i++ {
+		if wl.Spec.PodSets[i].Name == name {
+			return HoldingAt(wl, i)
+		}
+	}
+	return Holding{}, false
+}
+
+func validatePodSets(wl *kueue.Workload) field.ErrorList {
+	if !Is(wl) {
+		return nil
+	}
+	var errs field.ErrorList
+	for i := range wl.Spec.PodSets {
+		podSet, path := &wl.Spec.PodSets[i], field.NewPath("spec", "podSets").Index(i)
+		initialCount := ptr.Deref(podSet.InitialCount, podSet.Count)
+		if initialCount > podSet.Count {
+			errs = append(errs, field.Invalid(path.Child("initialCount"), initialCount, fmt.Sprintf("must be at most count (%d)", podSet.Count)))
+		}
+		if podSet.Downscale != nil && podSet.Downscale.MinCount > podSet.Count {
+			errs = append(errs, field.Invalid(path.Child("downscale", "minCount"), podSet.Downscale.MinCount, fmt.Sprintf("must be at most count (%d)", podSet.Count)))
+		}
+		if podSet.MinCount != nil {
+			errs = append(errs, field.Forbidden(path.Child("minCount"), "partial admission cannot be combined with downscale or initialCount; remove one of them"))
+		}
+	}
+	return errs
+}
+
+func validateHolding(h Holding, path *field.Path) field.ErrorList {
+	var errs field.ErrorList
+	if busy := ptr.Deref(h.BusyCount, 0); busy > h.Held() {
+		errs = append(errs, field.Invalid(path.Child("busyCount"), busy, fmt.Sprintf("must be at most count (%d)", h.Held())))
+	}
+	if (h.ReclaimTargetCount == nil) != (h.ReclaimDeadline == nil) {
+		errs = append(errs, field.Required(path, "reclaimTargetCount and reclaimDeadline must be set and cleared together"))
+	}
+	if target := h.ReclaimTargetCount; target != nil && (h.PodSet.Downscale == nil || *target < h.Floor() || *target > h.Held()) {
+		errs = append(errs, field.Invalid(path.Child("reclaimTargetCount"), *target,
+			fmt.Sprintf("needs a podSet with downscale, and must be between its floor (%d) and count (%d)", h.Floor(), h.Held())))
+	}
+	return errs
+}
+
+func validateChange(h, before Holding, path *field.Path) field.ErrorList {
+	var errs field.ErrorList
+	if h.Held() > before.Held() && (h.Held() > h.PodSet.Count || ptr.Equal(h.FoldedTopUp, before.FoldedTopUp)) {
+		errs = append(errs, field.Invalid(path.Child("count"), h.Held(),
+			fmt.Sprintf("may rise only with a new foldedTopUp, and to at most the podSet's count (%d)", h.PodSet.Count)))
+	}
+	if before.Held() == 0 {
+		return errs
+	}
+	if !equality.Semantic.DeepEqual(h.Flavors, before.Flavors) {
+		errs = append(errs, field.Forbidden(path.Child("flavors"), "cannot change while any Pod is held"))
+	}
+	if !equality.Semantic.DeepEqual(h.ResourceUsage, scaled(before.ResourceUsage, before.Held(), h.Held())) {
+		errs = append(errs, field.Invalid(path.Child("resourceUsage"), h.ResourceUsage, "must change in proportion to count"))
+	}
+	return errs
+}
+
+// AdmissionToCompare returns the old admission with the changes that Validate judges, for the check that nothing else has changed.
+func AdmissionToCompare(wl, old *kueue.Workload) *kueue.Admission {
+	if !Is(old) || old.Status.Admission == nil {
+		return old.Status.Admission
+	}
+	old = old.DeepCopy()
+	for _, before := range Holdings(old) {
+		if h, found := holdingNamed(wl, before.Name); found {
+			before.Count, before.ResourceUsage, before.Flavors = h.Count, h.ResourceUsage, h.Flavors
+			before.BusyCount, before.ReclaimTargetCount, before.ReclaimDeadline, before.FoldedTopUp = h.BusyCount, h.ReclaimTargetCount, h.ReclaimDeadline, h.FoldedTopUp
+		}
+	}
+	return old.Status.Admission
+}

@@ -1,0 +1,51 @@
+package partial
+
+import (
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/scheduler/preemption/classical"
+	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
+)
+
+// Classical chooses among the candidates of classical preemption, in their order. It returns nil if no choice makes room.
+func Classical(r *Request, candidates []classical.Candidate, allowBorrowing bool) []Victim {
+	var victims []*victim
+	groups := map[int][]*victim{}
+	sources := make(map[*victim]*classical.Candidate, len(candidates))
+	for i := range candidates {
+		candidate := &candidates[i]
+		if !candidate.Valid(allowBorrowing) {
+			continue
+		}
+		if v := r.newVictim(candidate.Info, candidate.Reason); v != nil {
+			victims, groups[candidate.Group], sources[v] = append(victims, v), append(groups[candidate.Group], v), candidate
+		}
+	}
+	pools := map[int]pool{}
+	for group, members := range groups {
+		pools[group] = newPool(members)
+	}
+
+	// Two queues that could each preempt to borrow back what they lost would trade Pods for ever.
+	mayBorrow := allowBorrowing && !elastic.IsRegaining(r.Preemptor.Obj)
+	s := &search{fits: func() bool { return r.Fits(mayBorrow) }}
+	if s.await(victims) {
+		return s.finish()
+	}
+	for _, v := range victims {
+		source := sources[v]
+		// A Workload that is being evicted goes anyway, and costs nothing more.
+		for !workloadevict.IsEvicted(v.info.Obj) && pools[source.Group].before(v) != nil {
+			next := pools[source.Group][0]
+			pools[source.Group] = pools[source.Group][1:]
+			nextSource := sources[next]
+			if s.shrinkAll(next, func() bool { return nextSource.Valid(allowBorrowing) }) {
+				return s.finish()
+			}
+		}
+		if source.Valid(allowBorrowing) && s.evict(v) {
+			return s.finish()
+		}
+	}
+	s.undo(0)
+	return nil
+}
