@@ -1,4 +1,4 @@
-// Command demo sends a burst of PipelineRuns through a queue in a sandbox, and measures it from the Pods.
+// Command demo sends a burst of PipelineRuns through a queue in a sandbox, and measures it from the Pods. Then it shrinks a Job.
 package main
 
 import (
@@ -89,5 +89,8 @@ func run(ctx context.Context, folder string, runs int, duration time.Duration) (
 	if err := b.follow(ctx); err != nil {
 		return err
 	}
-	return b.summarize(ctx)
+	if err := b.summarize(ctx); err != nil {
+		return err
+	}
+	return showReclaim(ctx, b.client, b.meter)
 }

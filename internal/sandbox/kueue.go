@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/manifest"
 )
 
@@ -52,7 +53,7 @@ func (s *Sandbox) installKueue(ctx context.Context) error {
 
 // dropUnservedWebhooks lets a stock manager, which has no PipelineRun webhook, stand in for ours.
 func (s *Sandbox) dropUnservedWebhooks(objects []*unstructured.Unstructured) error {
-	if enabled, err := s.frameworkEnabled(); enabled || err != nil {
+	if enabled, err := s.frameworkEnabled(tekton.FrameworkName); enabled || err != nil {
 		return err
 	}
 	for _, object := range objects {
@@ -66,13 +67,21 @@ func (s *Sandbox) dropUnservedWebhooks(objects []*unstructured.Unstructured) err
 	return nil
 }
 
-func (s *Sandbox) startKueue(ctx context.Context) error {
-	err := s.spawn(program{
+// SpawnKueue starts the manager and does not wait for it. It reads the user's
+// Configuration again, if that is still there, so that a restart can change it.
+func (s *Sandbox) SpawnKueue() error {
+	if err := s.writeKueueConfig(); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return s.spawn(program{
 		name: Kueue, path: cmp.Or(s.Kueue, s.binary("kueue")),
 		args: []string{"--config=" + kueueConfigFile, "--zap-log-level=2"},
 		env:  []string{"KUBECONFIG=" + kueueKubeconfigFile},
 	})
-	if err != nil {
+}
+
+func (s *Sandbox) startKueue(ctx context.Context) error {
+	if err := s.SpawnKueue(); err != nil {
 		return err
 	}
 	c, err := s.Client()

@@ -32,6 +32,10 @@ func (s *Sandbox) writeKueueConfig() error {
 		return err
 	}
 	layers := [][]byte{shipped, []byte(sandboxDefaults)}
+	// Another manager may not know the gate.
+	if s.Kueue == "" {
+		layers = append(layers, []byte("featureGates: {PartialPreemption: true}"))
+	}
 	if s.Config != "" {
 		user, err := readUserConfig(s.Config)
 		if err != nil {
@@ -92,7 +96,7 @@ func (s *Sandbox) shippedKueueConfig() ([]byte, error) {
 	return nil, errors.New("the manifests hold no manager Configuration; run \"make bin\"")
 }
 
-func (s *Sandbox) frameworkEnabled() (bool, error) {
+func (s *Sandbox) frameworkEnabled(name string) (bool, error) {
 	data, err := os.ReadFile(s.state(kueueConfigFile))
 	if err != nil {
 		return false, err
@@ -101,5 +105,5 @@ func (s *Sandbox) frameworkEnabled() (bool, error) {
 	if err := json.Unmarshal(data, &config); err != nil {
 		return false, err
 	}
-	return config.Integrations != nil && slices.Contains(config.Integrations.Frameworks, tekton.FrameworkName), nil
+	return config.Integrations != nil && slices.Contains(config.Integrations.Frameworks, name), nil
 }

@@ -16,6 +16,7 @@ const (
 	kueueHealthPort
 	kueueMetricsPort
 	kueueProfilePort
+	jobSetWebhookPort
 	tektonWebhookPort
 	// Each of Tekton's three programs takes a probe port and a profiling port.
 	tektonPorts
@@ -56,4 +57,9 @@ func (s *Sandbox) address(offset int) string { return loopback(s.BasePort + offs
 // KueueProfileURL is where the manager serves pprof.
 func (s *Sandbox) KueueProfileURL() string {
 	return "http://" + s.address(kueueProfilePort) + "/debug/pprof"
+}
+
+// KueueMetricsURL is where the manager serves metrics. It takes the administrator's token.
+func (s *Sandbox) KueueMetricsURL() string {
+	return "https://" + s.address(kueueMetricsPort) + "/metrics"
 }

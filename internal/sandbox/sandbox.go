@@ -138,6 +138,9 @@ func (s *Sandbox) bringUp(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := s.startOperators(ctx); err != nil {
+		return err
+	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	if !s.WithoutTekton {
 		group.Go(func() error { return s.startTekton(groupCtx) })

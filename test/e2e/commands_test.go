@@ -99,7 +99,7 @@ var _ = ginkgo.Describe("The demo", func() {
 		ginkgo.GinkgoT().Setenv("TMPDIR", temp)
 		output, err := command("demo", append(args, "-runs=3", "-duration=1s")...)
 		gomega.Expect(err).NotTo(gomega.HaveOccurred(), output)
-		for _, want := range []string{"kubelet is simulated", "WAITING", "3 of 3 runs succeeded", "never exceeded the quota"} {
+		for _, want := range []string{"kubelet is simulated", "WAITING", "3 of 3 runs succeeded", "never exceeded the quota", "2 of the borrower's 10 Pods were stopped"} {
 			gomega.Expect(output).To(gomega.ContainSubstring(want))
 		}
 		gomega.Expect(processesIn(temp)).To(gomega.BeEmpty())

@@ -16,6 +16,22 @@ func example(name string) string {
 }
 
 var _ = ginkgo.Describe("The docs", func() {
+	ginkgo.It("have a partial preemption example that works as the page says", func() {
+		ns := shared.newNamespace()
+		apply := func(name string) {
+			gomega.Expect(ns.kubectl("apply", "-f", example("partial-preemption/"+name))).To(gomega.ContainSubstring("created"))
+		}
+		apply("queues.yaml")
+		apply("borrower.yaml")
+		ns.awaitLive("frames", 10)
+		apply("owner.yaml")
+		ns.awaitLive("report", 2)
+		gomega.Expect(ns.kubectl("get", "events", "--field-selector", "reason=PartiallyPreempted")).To(gomega.ContainSubstring("takes 2 Pod(s)"))
+		gomega.Expect(ns.kubectl("delete", "job", "report")).To(gomega.ContainSubstring("deleted"))
+		ns.awaitLive("frames", 10)
+		ns.expectStopped("frames", 2)
+	})
+
 	ginkgo.It("have a PipelineRun example that works as the page says", func() {
 		ns := shared.newNamespace()
 		gomega.Expect(ns.kubectl("apply", "-f", example("tekton/queues.yaml"))).To(gomega.ContainSubstring("user-queue created"))

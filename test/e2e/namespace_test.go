@@ -14,6 +14,7 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
@@ -63,11 +64,15 @@ func (c *cluster) newNamespace(labels ...string) *namespace {
 	ginkgo.DeferCleanup(func() {
 		stopMeter()
 		if ginkgo.CurrentSpecReport().Failed() {
-			ginkgo.GinkgoWriter.Println(ns.kubectl("get", "pipelineruns,taskruns,pods,workloads"))
-			ginkgo.GinkgoWriter.Println(ns.kubectl("get", "events", "--field-selector=involvedObject.kind=PipelineRun"))
+			ginkgo.GinkgoWriter.Println(ns.kubectl("get", "pipelineruns,taskruns"))
+			ginkgo.GinkgoWriter.Println(ns.kubectl("get", "pods,workloads"))
+			ginkgo.GinkgoWriter.Println(ns.kubectl("get", "events", "--field-selector=involvedObject.kind!=Pod,involvedObject.kind!=TaskRun,reason!=SuccessfulCreate"))
 		}
 		for _, kind := range []client.Object{&tektonv1.PipelineRun{}, &batchv1.Job{}} {
-			must(c.DeleteAllOf(ctx, kind, client.InNamespace(ns.name), client.PropagationPolicy(metav1.DeletePropagationBackground)))
+			err := c.DeleteAllOf(ctx, kind, client.InNamespace(ns.name), client.PropagationPolicy(metav1.DeletePropagationBackground))
+			if !meta.IsNoMatchError(err) {
+				must(err)
+			}
 		}
 	})
 	return ns

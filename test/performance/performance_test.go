@@ -1,4 +1,4 @@
-// Package performance measures the queue's cost on a sandbox. Each figure is taken beside Tekton with no queue, or at two sizes, in one run.
+// Package performance measures the queue's cost on a sandbox. Each figure is taken beside Tekton with no queue, beside stock Kueue, or at two sizes, in one run.
 package performance
 
 import (
@@ -92,7 +92,7 @@ func (t *bench) report(value float64, unit string, target float64) {
 	t.Helper()
 	t.ReportMetric(value, unit)
 	if value > target {
-		t.Errorf("%s is %.1f, and the target is at most %v", unit, value, target)
+		t.Errorf("%s is %.2f, and the target is at most %v", unit, value, target)
 	}
 }
 
