@@ -96,7 +96,7 @@ export PIPELINE
 RUNS ?= 10
 
 .PHONY: demo demo-input
-demo: demo-input bin ## Send a burst through a queue on a local cluster. PIPELINE=<folder> and RUNS=<n> choose it.
+demo: demo-input bin ## Send a burst through a queue, and shrink a Job, on a local cluster. PIPELINE=<folder> and RUNS=<n> choose the burst.
 	@bin/demo -pipeline "$${PIPELINE/#\~/$$HOME}" -runs "$(RUNS)"
 
 demo-input:
