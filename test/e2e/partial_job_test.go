@@ -223,3 +223,22 @@ var _ = ginkgo.It("Partial preemption frees as much of the pods quota as is need
 	ns.expectStopped("victim", 3)
 	ns.expectWithin("cpu=10 pods=10")
 })
+
+var _ = ginkgo.It("Partial preemption keeps a top-up to its flavor, where it does not block a StrictFIFO queue", func() {
+	ns := shared.newNamespace()
+	cohort := kueue.CohortReference(ns.name)
+	lender := ns.clusterQueue(flavorQuota(sandbox.OnDemandPool, "cpu=10")).Cohort(cohort)
+	lender.Name += "-owner"
+	ns.createQueue(ownerQueue, lender)
+	ns.createQueue(queueName, ns.clusterQueue(flavorQuota(sandbox.OnDemandPool, "cpu=0"), flavorQuota(sandbox.SpotPool, "cpu=2")).
+		Cohort(cohort).QueueingStrategy(kueue.StrictFIFO))
+	ns.start(ns.shrinkable("victim", 10))
+	owner := ns.start(ns.job("owner", ownerQueue, 2))
+	gomega.Eventually(ns.topUps).Should(gomega.ContainElement(gomega.HaveField("Status.Conditions",
+		gomega.ContainElement(gomega.HaveField("Message", gomega.ContainSubstring("pinned to another"))))))
+	ns.start(ns.job("younger", queueName, 2))
+	ns.awaitLive("victim", 8)
+	ns.complete(owner)
+	ns.awaitLive("victim", 10)
+	gomega.Expect(ns.podsOf("victim")).To(gomega.HaveEach(gomega.HaveField("Spec.NodeSelector", gomega.HaveKeyWithValue(sandbox.PoolLabel, sandbox.OnDemandPool))))
+})
