@@ -119,7 +119,7 @@ test-upstream: apply ## Run upstream's unit tests of the patched packages.
 	$(GO_TEST) $(PATCHED_PACKAGES)
 
 test-e2e: bin ## Run the end-to-end tests on a sandbox. FOCUS=<regexp> chooses some.
-	$(GO_TEST) -count=1 -timeout=40m -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips -ginkgo.focus="$$FOCUS"
+	$(GO_TEST) -count=1 -timeout=40m -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips -ginkgo.focus="$${FOCUS:-}"
 
 bench: bin bin/stock-kueue ## Measure beside Tekton with no queue, and beside stock Kueue. FOCUS=<regexp> chooses some.
 	$(GO_TEST) -timeout=60m -run='^$$' -bench="$${FOCUS:-.}" -benchtime=1x -v -p=1 ./pkg/scheduler/partial ./test/performance
