@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"path/filepath"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
@@ -27,6 +28,9 @@ var _ = ginkgo.Describe("Installation", func() {
 		binding := &admissionv1.MutatingAdmissionPolicyBinding{}
 		must(c.Get(ctx, client.ObjectKey{Name: tekton.GatePodsPolicy}, binding))
 		must(c.Delete(ctx, binding))
+		// Kueue can notice this CRD before an install has created the others.
+		gomega.Expect(ns.kubectl("create", "-f", filepath.Join(c.Bin, "share", "tekton", "300-crds", "300-pipelinerun.yaml"))).To(gomega.ContainSubstring("created"))
+		gomega.Eventually(os.ReadFile).WithArguments(c.Log(sandbox.Kueue)).Should(gomega.ContainSubstring("API now available"))
 		must(c.Start(ctx, sandbox.Tekton))
 		run := ns.submit(ns.quickRun("run", task("a", "cpu=1")))
 		ns.expectEvent(run, "Blocked", tekton.GatePodsPolicy+" or its binding is missing")

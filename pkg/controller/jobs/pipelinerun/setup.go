@@ -4,12 +4,14 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	resolutionv1beta1 "github.com/tektoncd/pipeline/pkg/apis/resolution/v1beta1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -52,8 +54,11 @@ func init() {
 // Starting a task waits on a few API calls, so one worker would make runs wait for each other.
 const defaultWorkers = 5
 
+const installTimeout = 5 * time.Minute
+
 // SetupWithManager is called once the PipelineRun CRD exists, which may be long after the manager started.
 func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
+	awaitOtherKinds(mgr)
 	tektonCache, err := newTektonCache(mgr)
 	if err != nil {
 		return err
@@ -85,6 +90,20 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 		return err
 	}
 	return (&strayReconciler{client: r.client, tektonCache: tektonCache}).setupWithManager(mgr, r.jobs.RoleTracker())
+}
+
+// awaitOtherKinds lets an install of Tekton create the rest of its CRDs. Kueue does not repeat a setup that failed.
+func awaitOtherKinds(mgr ctrl.Manager) {
+	ctx, cancel := context.WithTimeout(context.Background(), installTimeout)
+	defer cancel()
+	for _, kind := range []schema.GroupVersionKind{
+		tektonv1.SchemeGroupVersion.WithKind(pipeline.PipelineControllerName),
+		tektonv1.SchemeGroupVersion.WithKind(pipeline.TaskControllerName),
+		tektonv1.SchemeGroupVersion.WithKind(pipeline.TaskRunControllerName),
+		resolutionv1beta1.SchemeGroupVersion.WithKind("ResolutionRequest"),
+	} {
+		jobframework.WaitForAPI(ctx, mgr, mgr.GetLogger(), kind, func() {})
+	}
 }
 
 func requestFor(namespace, name string) ctrl.Request {
