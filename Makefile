@@ -109,8 +109,8 @@ GO_TEST := go test -vet=off
 PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
 	pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1)
 
-.PHONY: test test-unit test-upstream test-e2e bench lint
-test: test-unit test-upstream test-e2e ## Run all three kinds of test below.
+.PHONY: test test-unit test-upstream test-e2e test-long bench lint
+test: test-unit test-upstream test-e2e ## Run test-unit, test-upstream and test-e2e.
 
 test-unit: apply ## Run the tests that need no cluster.
 	$(GO_TEST) ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/fork/...
@@ -118,8 +118,13 @@ test-unit: apply ## Run the tests that need no cluster.
 test-upstream: apply ## Run upstream's unit tests of the patched packages.
 	$(GO_TEST) $(PATCHED_PACKAGES)
 
-test-e2e: bin ## Run the end-to-end tests on a sandbox. FOCUS=<regexp> chooses some.
-	$(GO_TEST) -count=1 -timeout=40m -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips -ginkgo.focus="$${FOCUS:-}"
+E2E := $(GO_TEST) -count=1 -timeout=40m -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
+
+test-e2e: bin ## Run the end-to-end tests on a sandbox, except the long ones. FOCUS=<regexp> chooses among all.
+	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS",-ginkgo.label-filter='!long')
+
+test-long: bin ## Run the end-to-end tests of KubeRay, JobSet, the sandbox command and the demo.
+	$(E2E) -ginkgo.label-filter=long
 
 bench: bin bin/stock-kueue ## Measure beside Tekton with no queue, and beside stock Kueue. FOCUS=<regexp> chooses some.
 	$(GO_TEST) -timeout=60m -run='^$$' -bench="$${FOCUS:-.}" -benchtime=1x -v -p=1 ./pkg/scheduler/partial ./test/performance

@@ -36,7 +36,7 @@ func processesIn(dir string) []string {
 	return found
 }
 
-var _ = ginkgo.Describe("The sandbox command", func() {
+var _ = ginkgo.Describe("The sandbox command", long, func() {
 	var dir string
 	self := strconv.Itoa(os.Getpid())
 	ginkgo.BeforeEach(func() { dir = filepath.Join(ginkgo.GinkgoT().TempDir(), "a sandbox") })
@@ -92,7 +92,7 @@ var _ = ginkgo.Describe("The sandbox command", func() {
 	})
 })
 
-var _ = ginkgo.Describe("The demo", func() {
+var _ = ginkgo.Describe("The demo", long, func() {
 	expectDemo := func(args ...string) {
 		ginkgo.GinkgoHelper()
 		temp := ginkgo.GinkgoT().TempDir()

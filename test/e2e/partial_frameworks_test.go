@@ -52,7 +52,7 @@ func (ns *namespace) jobSet() *testingjobset.JobSetWrapper {
 		Request("part", corev1.ResourceCPU, "1")
 }
 
-var _ = ginkgo.Describe("Partial preemption beside KubeRay and JobSet", ginkgo.Ordered, ginkgo.ContinueOnFailure, func() {
+var _ = ginkgo.Describe("Partial preemption beside KubeRay and JobSet", long, ginkgo.Ordered, ginkgo.ContinueOnFailure, func() {
 	var c *cluster
 	var ns *namespace
 	ginkgo.BeforeAll(func() {

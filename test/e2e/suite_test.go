@@ -31,6 +31,8 @@ var (
 	ctx = context.Background()
 	// shared has the default Configuration. Specs that need another start their own cluster.
 	shared *cluster
+	// long keeps a spec out of "make test", and in "make test-long".
+	long = ginkgo.Label("long")
 )
 
 func TestE2E(t *testing.T) {
