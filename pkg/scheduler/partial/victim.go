@@ -119,24 +119,16 @@ func (v *victim) rest() workload.Usage {
 	return usage
 }
 
-// part returns an Info for the given numbers of the victim's Pods.
-func (v *victim) part(pods func(*podSet) int32) *workload.Info {
-	counts := make([]int32, len(v.info.TotalRequests))
-	for _, ps := range v.podSets {
-		counts[ps.index] = pods(ps)
-	}
-	return v.info.Part(counts)
-}
-
-// result returns what is taken from the victim, or nil for nothing.
+// result returns what is taken from a victim that gives something.
 func (v *victim) result() *workload.Info {
 	if v.evicted {
 		return v.info
 	}
-	if !slices.ContainsFunc(v.podSets, func(ps *podSet) bool { return ps.awaited+ps.taken > 0 }) {
-		return nil
+	counts := make([]int32, len(v.info.TotalRequests))
+	for _, ps := range v.podSets {
+		counts[ps.index] = ps.awaited + ps.taken
 	}
-	part := v.part(func(ps *podSet) int32 { return ps.awaited + ps.taken })
+	part := v.info.Part(counts)
 	for _, ps := range v.podSets {
 		if ps.taken > 0 {
 			part.Partial.Targets[ps.Name] = ps.held - ps.leaving - ps.taken
