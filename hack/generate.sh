@@ -17,7 +17,7 @@ if [[ ${1:-} == verify ]]; then
   trap 'rm -rf "$fresh"; git -C $tree checkout -q .; git -C $tree clean -fdq' EXIT
 fi
 bin/controller-gen object:headerFile=$header crd:generateEmbeddedObjectMeta=true paths=$module/apis/... output:crd:dir=$tree/config/components/crd/bases
-bin/conversion-gen -v 0 --go-header-file $header --output-file zz_generated.conversion.go $module/apis/kueue/v1beta1 2>"$fresh/log" || { cat "$fresh/log" >&2; exit 1; }
+bin/conversion-gen -v 0 --go-header-file $header --output-file zz_generated.conversion.go $module/apis/{kueue,config}/v1beta1 2>"$fresh/log" || { cat "$fresh/log" >&2; exit 1; }
 bin/applyconfiguration-gen -v 0 --go-header-file $header --output-dir $tree/client-go/applyconfiguration --output-pkg $module/client-go/applyconfiguration \
   --external-applyconfigurations "$(printf 'k8s.io/api/core/v1.%s:k8s.io/client-go/applyconfigurations/core/v1,' PodTemplateSpec Taint Toleration | sed 's/,$//')" \
   $module/apis/{kueue,visibility}/v1beta{1,2}

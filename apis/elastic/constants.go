@@ -16,12 +16,19 @@ const (
 // ShrunkAnnotation is Kueue's record, on a job, of the sizes that it has changed.
 const ShrunkAnnotation = "kueue.x-k8s.io/shrunk"
 
+// OwnTopUpsAnnotation, when "true" on a Workload, says that its job's controller makes and folds its top-ups.
+const OwnTopUpsAnnotation = "kueue.x-k8s.io/own-top-ups"
+
 // The marks of a top-up, a Workload that asks for more of one PodSet of the Workload that owns it.
 const (
 	// TopUpLabel says what the top-up is for.
 	TopUpLabel = "kueue.x-k8s.io/top-up"
 	// TopUpRegain is the label's value on a top-up for Pods that preemption took.
 	TopUpRegain = "regain"
+	// TopUpReady is its value on a top-up for a workflow's task that has become ready.
+	TopUpReady = "ready"
+	// TopUpResume is its value on a top-up for a workflow's task that preemption interrupted.
+	TopUpResume = "resume"
 
 	// TopUpFlavorsAnnotation has the form "resource=flavor,...", and pins the top-up to these flavors.
 	TopUpFlavorsAnnotation = "kueue.x-k8s.io/top-up-flavors"

@@ -22,6 +22,9 @@ const (
 	// SizedAtGenerationAnnotation is on a Workload that was resized, and holds the generation that the resize made.
 	SizedAtGenerationAnnotation = "kueue.x-k8s.io/sized-at-generation"
 
+	// ReleasedAtAnnotation is on the Pods of a run whose timeouts exclude its waits, and says when the Pod got quota.
+	ReleasedAtAnnotation = "kueue.x-k8s.io/released-at"
+
 	// SchedulingGate keeps a run's Pod from being scheduled until the Workload holds quota for it.
 	SchedulingGate = "kueue.x-k8s.io/task"
 
@@ -31,7 +34,7 @@ const (
 
 // The annotations that users set on a PipelineRun.
 const (
-	// ReservationAnnotation names what admission asks for.
+	// ReservationAnnotation names what admission asks for. On the run's Workload it records what was applied.
 	ReservationAnnotation = "kueue.x-k8s.io/reservation"
 	// MaxParallelAnnotation has the form "task=N,...", and caps how many members of a matrix run at once.
 	MaxParallelAnnotation = "kueue.x-k8s.io/max-parallel"

@@ -32,9 +32,9 @@ func (s *Sandbox) writeKueueConfig() error {
 		return err
 	}
 	layers := [][]byte{shipped, []byte(sandboxDefaults)}
-	// Another manager may not know the gate.
+	// Another manager may not know these.
 	if s.Kueue == "" {
-		layers = append(layers, []byte("featureGates: {PartialPreemption: true}"))
+		layers = append(layers, []byte("{featureGates: {PartialPreemption: true}, integrations: {pipelineRun: {allowRunOnly: true}}}"))
 	}
 	if s.Config != "" {
 		user, err := readUserConfig(s.Config)

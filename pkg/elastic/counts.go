@@ -97,6 +97,12 @@ func (h Holding) RequestShrink(target int32, now time.Time) {
 	}
 }
 
+// Lower gives back all quota above count, which must be at most Allowed. That completes any shrink.
+func (h Holding) Lower(count int32) {
+	h.ResourceUsage = scaled(h.ResourceUsage, h.Held(), count)
+	h.Count, h.ReclaimTargetCount, h.ReclaimDeadline = &count, nil, nil
+}
+
 // Limits returns the number of Pods allowed for each PodSet that may not run all that it could use.
 func Limits(wl *kueue.Workload) map[kueue.PodSetReference]int32 {
 	limits := map[kueue.PodSetReference]int32{}
@@ -125,8 +131,7 @@ func MarkBusy(wl *kueue.Workload, names []kueue.PodSetReference) (changed bool) 
 func CompleteShrinks(wl *kueue.Workload, live map[kueue.PodSetReference]int32) (changed bool) {
 	for _, h := range Holdings(wl) {
 		if target := h.Allowed(); h.ReclaimTargetCount != nil && live[h.Name] <= target {
-			h.ResourceUsage = scaled(h.ResourceUsage, h.Held(), target)
-			h.Count, h.ReclaimTargetCount, h.ReclaimDeadline = &target, nil, nil
+			h.Lower(target)
 			changed = true
 		}
 	}

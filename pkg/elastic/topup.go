@@ -35,7 +35,8 @@ func IsTopUp(wl *kueue.Workload) bool { return ParentOf(wl) != nil }
 
 // IsRegaining reports whether the Workload is a top-up for Pods that preemption took.
 func IsRegaining(wl *kueue.Workload) bool {
-	return wl.Labels[elasticapi.TopUpLabel] == elasticapi.TopUpRegain && IsTopUp(wl)
+	purpose := wl.Labels[elasticapi.TopUpLabel]
+	return (purpose == elasticapi.TopUpRegain || purpose == elasticapi.TopUpResume) && IsTopUp(wl)
 }
 
 // TopUpName is fixed, so that a PodSet never has two top-ups.
@@ -45,21 +46,26 @@ func TopUpName(parent *kueue.Workload, podSet kueue.PodSetReference) string {
 	return fmt.Sprintf("%s-top-up-%.5x", prefix, sha256.Sum256([]byte(string(parent.UID)+"/"+string(podSet))))
 }
 
-// NewRegainingTopUp returns a Workload that asks for up to count more Pods of a PodSet, and at least one step.
+// NewRegainingTopUp returns a top-up for Pods that preemption took from a job.
 func NewRegainingTopUp(parent *kueue.Workload, h Holding, count int32) *kueue.Workload {
-	podSet := kueue.PodSet{Name: h.Name, Template: *h.PodSet.Template.DeepCopy(), Count: count}
-	if step := Step(h.PodSet); step < count {
+	// Pinned even if nothing is held, because the job's Pod template already selects the flavor's nodes.
+	return NewTopUp(parent, h.PodSet, count, elasticapi.TopUpRegain, h.Flavors)
+}
+
+// NewTopUp returns a Workload that asks for up to count more Pods of a PodSet, and at least one step.
+func NewTopUp(parent *kueue.Workload, of *kueue.PodSet, count int32, purpose string, flavors map[corev1.ResourceName]kueue.ResourceFlavorReference) *kueue.Workload {
+	podSet := kueue.PodSet{Name: of.Name, Template: *of.Template.DeepCopy(), Count: count}
+	if step := Step(of); step < count {
 		podSet.MinCount = &step
 	}
-	// Pinned even if nothing is held, because the job's Pod template already selects the flavor's nodes.
 	var pins []string
-	for _, name := range slices.Sorted(maps.Keys(h.Flavors)) {
-		pins = append(pins, fmt.Sprintf("%s=%s", name, h.Flavors[name]))
+	for _, name := range slices.Sorted(maps.Keys(flavors)) {
+		pins = append(pins, fmt.Sprintf("%s=%s", name, flavors[name]))
 	}
 	topUp := &kueue.Workload{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: parent.Namespace, Name: TopUpName(parent, h.Name),
-			Labels: map[string]string{elasticapi.TopUpLabel: elasticapi.TopUpRegain},
+			Namespace: parent.Namespace, Name: TopUpName(parent, of.Name),
+			Labels: map[string]string{elasticapi.TopUpLabel: purpose},
 			Annotations: map[string]string{
 				elasticapi.TopUpFlavorsAnnotation:   strings.Join(pins, ","),
 				elasticapi.TopUpAdmissionAnnotation: admissionID(parent),
@@ -101,6 +107,12 @@ func admissionID(wl *kueue.Workload) string {
 // MadeFor reports whether the top-up was made for the parent's present admission.
 func MadeFor(topUp, parent *kueue.Workload) bool {
 	return topUp.Annotations[elasticapi.TopUpAdmissionAnnotation] == admissionID(parent)
+}
+
+// SamePriority reports whether the top-up still has its parent's priority.
+func SamePriority(topUp, parent *kueue.Workload) bool {
+	return ptr.Equal(topUp.Spec.Priority, parent.Spec.Priority) &&
+		topUp.Annotations[constants.PriorityBoostAnnotationKey] == parent.Annotations[constants.PriorityBoostAnnotationKey]
 }
 
 // Folded reports whether the parent's counts include the top-up's quota.

@@ -29,8 +29,8 @@ func Validate(wl, old *kueue.Workload) field.ErrorList {
 			if existed {
 				errs = append(errs, validateChange(h, before, path)...)
 			}
-		case assignment.BusyCount != nil || assignment.ReclaimTargetCount != nil || assignment.ReclaimDeadline != nil || assignment.FoldedTopUp != nil:
-			errs = append(errs, field.Forbidden(path, "busyCount, reclaimTargetCount, reclaimDeadline and foldedTopUp need a podSet with downscale or initialCount"))
+		case assignment.BusyCount != nil || assignment.IdleCount != nil || assignment.ReclaimTargetCount != nil || assignment.ReclaimDeadline != nil || assignment.FoldedTopUp != nil:
+			errs = append(errs, field.Forbidden(path, "busyCount, idleCount, reclaimTargetCount, reclaimDeadline and foldedTopUp need a podSet with downscale or initialCount"))
 		}
 	}
 	return errs
@@ -71,6 +71,9 @@ func validateHolding(h Holding, path *field.Path) field.ErrorList {
 	if busy := ptr.Deref(h.BusyCount, 0); busy > h.Held() {
 		errs = append(errs, field.Invalid(path.Child("busyCount"), busy, fmt.Sprintf("must be at most count (%d)", h.Held())))
 	}
+	if idle, most := ptr.Deref(h.IdleCount, 0), h.Held()-ptr.Deref(h.BusyCount, 0); idle > max(0, most) {
+		errs = append(errs, field.Invalid(path.Child("idleCount"), idle, fmt.Sprintf("must be at most count less busyCount (%d)", most)))
+	}
 	if (h.ReclaimTargetCount == nil) != (h.ReclaimDeadline == nil) {
 		errs = append(errs, field.Required(path, "reclaimTargetCount and reclaimDeadline must be set and cleared together"))
 	}
@@ -107,7 +110,7 @@ func AdmissionToCompare(wl, old *kueue.Workload) *kueue.Admission {
 	old = old.DeepCopy()
 	for _, before := range Holdings(old) {
 		if h, found := holdingNamed(wl, before.Name); found {
-			before.Count, before.ResourceUsage, before.Flavors = h.Count, h.ResourceUsage, h.Flavors
+			before.Count, before.ResourceUsage, before.Flavors, before.IdleCount = h.Count, h.ResourceUsage, h.Flavors, h.IdleCount
 			before.BusyCount, before.ReclaimTargetCount, before.ReclaimDeadline, before.FoldedTopUp = h.BusyCount, h.ReclaimTargetCount, h.ReclaimDeadline, h.FoldedTopUp
 		}
 	}

@@ -62,6 +62,7 @@ func Setup(mgr ctrl.Manager, cache *schdcache.Cache, roles *roletracker.RoleTrac
 func toParent(_ context.Context, object client.Object) []ctrl.Request {
 	wl, ok := object.(*kueue.Workload)
 	switch {
+	case ok && (elastic.IsForTask(wl) || leftToOwner(wl) && !elastic.Shrinking(wl)):
 	case ok && elastic.IsTopUp(wl):
 		return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: wl.Namespace, Name: elastic.ParentOf(wl).Name}}}
 	case ok && elastic.Is(wl):
@@ -79,7 +80,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	var result ctrl.Result
 	var err error
-	for i := 0; i < len(parent.Spec.PodSets) && err == nil; i++ {
+	for i := 0; i < len(parent.Spec.PodSets) && err == nil && !leftToOwner(parent); i++ {
 		err = r.syncTopUp(ctx, parent, i)
 	}
 	if late, deadline := nextDeadline(parent, started); err == nil && !deadline.IsZero() {

@@ -9,7 +9,6 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
-	"sigs.k8s.io/kueue/pkg/controller/constants"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
@@ -28,15 +27,13 @@ func running(wl *kueue.Workload) bool {
 	return wl.DeletionTimestamp == nil && workload.IsActive(wl) && !workloadfinish.IsFinished(wl) && !workloadevict.IsEvicted(wl)
 }
 
-func samePriority(a, b *kueue.Workload) bool {
-	return ptr.Equal(a.Spec.Priority, b.Spec.Priority) &&
-		a.Annotations[constants.PriorityBoostAnnotationKey] == b.Annotations[constants.PriorityBoostAnnotationKey]
-}
+// leftToOwner reports whether the job's own controller looks after the Workload's top-ups. It may be gone once the Workload has ended.
+func leftToOwner(wl *kueue.Workload) bool { return elastic.OwnsTopUps(wl) && running(wl) }
 
 // stranded reports whether the Workload has lost every Pod. Without top-ups it would neither end nor be preempted.
 func stranded(wl *kueue.Workload) bool {
 	holdsPods := func(assignment kueue.PodSetAssignment) bool { return ptr.Deref(assignment.Count, 1) > 0 }
-	return running(wl) && slices.ContainsFunc(elastic.Holdings(wl), func(h elastic.Holding) bool { return elastic.Lost(wl, h) > 0 }) &&
+	return running(wl) && !leftToOwner(wl) && slices.ContainsFunc(elastic.Holdings(wl), func(h elastic.Holding) bool { return elastic.Lost(wl, h) > 0 }) &&
 		!slices.ContainsFunc(wl.Status.Admission.PodSetAssignments, holdsPods)
 }
 
@@ -54,7 +51,7 @@ func decide(parent *kueue.Workload, index int, topUp *kueue.Workload, enabled bo
 		return remove
 	case workload.IsAdmitted(topUp) && topUp.Status.Admission.ClusterQueue == parent.Status.Admission.ClusterQueue:
 		return fold
-	case workload.IsAdmitted(topUp), !samePriority(topUp, parent):
+	case workload.IsAdmitted(topUp), !elastic.SamePriority(topUp, parent):
 		return remove
 	case elastic.IsRegaining(topUp) && topUp.Spec.PodSets[0].Count != elastic.Lost(parent, h):
 		return remove

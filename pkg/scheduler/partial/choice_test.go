@@ -32,6 +32,8 @@ func TestChoice(t *testing.T) {
 	five, shrinkableFive := pods{count: 5, cpu: 1}, pods{count: 5, cpu: 1, downscale: flag(1, 0, 1)}
 	busy := borrower("job", 0, pods{count: 10, cpu: 1, downscale: flag(0, 0, 1)})
 	busy.Status.Admission.PodSetAssignments[0].BusyCount = new(int32(9))
+	idle := borrower("z-idle", 1, pods{count: 3, cpu: 1, downscale: flag(0, 1, 1)}, pods{count: 2, cpu: 1, downscale: flag(0, 0, 1)})
+	idle.Status.Admission.PodSetAssignments[0].IdleCount = new(int32(2))
 	cases := map[string]struct {
 		admitted []*kueue.Workload
 		want     int64
@@ -41,6 +43,9 @@ func TestChoice(t *testing.T) {
 		"rounds up to a step":        {[]*kueue.Workload{borrower("job", 0, pods{count: 10, cpu: 1, downscale: flag(0, 0, 4)})}, 5, map[string]string{"job": "[set0:2]"}},
 		"evicts past the floor":      {[]*kueue.Workload{borrower("job", 0, five, shrinkableFive)}, 5, map[string]string{"job": "evicted"}},
 		"takes busy Pods as a floor": {[]*kueue.Workload{busy}, 2, map[string]string{"job": "evicted"}},
+		"takes idle quota first, whoever holds it": {
+			[]*kueue.Workload{borrower("job", 0, shrinkableFive), idle}, 3, map[string]string{"z-idle": "[set0:1]", "job": "[set0:4]"},
+		},
 		"breaks ties to the later PodSet": {
 			[]*kueue.Workload{borrower("job", 0, shrinkableFive, shrinkableFive)}, 5, map[string]string{"job": "[set0:4 set1:1]"},
 		},

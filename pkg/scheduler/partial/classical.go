@@ -33,6 +33,13 @@ func Classical(r *Request, candidates []classical.Candidate, allowBorrowing bool
 	}
 	for _, v := range victims {
 		source := sources[v]
+		// Once for each group: idle quota goes before any Pod, whoever holds it.
+		for _, member := range groups[source.Group] {
+			if len(member.podSets) > 0 && s.shrinkBy((*podSet).idleSteps, member, func() bool { return sources[member].Valid(allowBorrowing) }) {
+				return s.finish()
+			}
+		}
+		delete(groups, source.Group)
 		// A Workload that is being evicted goes anyway, and costs nothing more.
 		for !workloadevict.IsEvicted(v.info.Obj) && pools[source.Group].before(v) != nil {
 			next := pools[source.Group][0]

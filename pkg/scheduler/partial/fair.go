@@ -77,6 +77,8 @@ func (f *fairSearch) reasonFor(info *workload.Info) string {
 type line struct {
 	victims []*victim
 	pool    pool
+	// idle has the candidates that may still hold idle quota.
+	idle pool
 }
 
 func (f *fairSearch) order(victims []*victim) (fairsharing.TargetClusterQueueOrdering, map[*schdcache.ClusterQueueSnapshot]*line) {
@@ -90,6 +92,7 @@ func (f *fairSearch) order(victims []*victim) (fairsharing.TargetClusterQueueOrd
 	}
 	for _, l := range lines {
 		l.pool = newPool(l.victims)
+		l.idle = l.pool
 	}
 	return fairsharing.MakeClusterQueueOrdering(f.Queue, infos, f.Log, f.clock), lines
 }
@@ -121,27 +124,37 @@ func (f *fairSearch) firstStrategy(victims []*victim) (fits bool, refused []*vic
 	return false, refused
 }
 
-// shrinkOnce takes one turn's steps from a candidate that must shrink before the head of the line is evicted.
+// shrinkOnce takes one turn's steps: of idle quota, or else from a candidate that must shrink before the head of the line is evicted.
 func (f *fairSearch) shrinkOnce(queue *fairsharing.TargetClusterQueue, l *line) (moved, fits bool) {
+	for ; len(l.idle) > 0; l.idle = l.idle[1:] {
+		if moved, fits := f.takeTurn(queue, l.idle[0], (*podSet).idleSteps); moved {
+			return true, fits
+		}
+	}
 	for ; l.pool.before(l.victims[0]) != nil; l.pool = l.pool[1:] {
-		v := l.pool[0]
-		index := slices.IndexFunc(v.podSets, func(ps *podSet) bool { return ps.spareSteps() > 0 })
-		if index < 0 {
-			continue
+		if moved, fits := f.takeTurn(queue, l.pool[0], (*podSet).spareSteps); moved {
+			return true, fits
 		}
-		ps := v.podSets[index]
-		step := ps.usage(ps.step())
-		nextAllowed := func() bool { return f.stillBorrows(v.cq) && f.allows(queue, step) }
-		if !nextAllowed() {
-			continue
-		}
-		steps := ps.spareSteps()
-		if f.takeTurns {
-			steps = min(steps, 1+(steps+ps.taken/ps.step()-1)/turnsPerPodSet)
-		}
-		return true, f.shrink(v, ps, steps, nextAllowed)
 	}
 	return false, false
+}
+
+func (f *fairSearch) takeTurn(queue *fairsharing.TargetClusterQueue, v *victim, available func(*podSet) int32) (moved, fits bool) {
+	index := slices.IndexFunc(v.podSets, func(ps *podSet) bool { return available(ps) > 0 })
+	if index < 0 {
+		return false, false
+	}
+	ps := v.podSets[index]
+	step := ps.usage(ps.step())
+	nextAllowed := func() bool { return f.stillBorrows(v.cq) && f.allows(queue, step) }
+	if !nextAllowed() {
+		return false, false
+	}
+	steps := available(ps)
+	if f.takeTurns {
+		steps = min(steps, 1+(steps+ps.taken/ps.step()-1)/turnsPerPodSet)
+	}
+	return true, f.shrink(v, ps, steps, nextAllowed)
 }
 
 // allows reports whether the strategy lets the preemptor take this much more from the queue.

@@ -136,10 +136,14 @@ func (s *search) shrink(v *victim, ps *podSet, steps int32, nextAllowed func() b
 	return s.fits()
 }
 
-// shrinkAll takes all that is allowed from a victim, in the order of its PodSets.
+// shrinkAll takes all that is allowed from a victim: idle quota, and then Pods in the order of its PodSets.
 func (s *search) shrinkAll(v *victim, nextAllowed func() bool) bool {
+	return s.shrinkBy((*podSet).idleSteps, v, nextAllowed) || s.shrinkBy((*podSet).spareSteps, v, nextAllowed)
+}
+
+func (s *search) shrinkBy(available func(*podSet) int32, v *victim, nextAllowed func() bool) bool {
 	for _, ps := range v.podSets {
-		if steps := ps.spareSteps(); steps > 0 && nextAllowed() && s.shrink(v, ps, steps, nextAllowed) {
+		if steps := available(ps); steps > 0 && nextAllowed() && s.shrink(v, ps, steps, nextAllowed) {
 			return true
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
@@ -59,6 +60,11 @@ func (ps *podSet) step() int32 { return elastic.Step(ps.PodSet) }
 
 func (ps *podSet) spareSteps() int32 {
 	return max(0, ps.held-ps.leaving-ps.taken-ps.floor) / ps.step()
+}
+
+// idleSteps returns how many of the spare steps would stop no Pod.
+func (ps *podSet) idleSteps() int32 {
+	return min(ps.spareSteps(), max(0, ptr.Deref(ps.IdleCount, 0)-ps.leaving-ps.taken)/ps.step())
 }
 
 func (ps *podSet) usage(pods int32) workload.Usage {

@@ -28,8 +28,8 @@ import (
 
 const parallelWrites = 8
 
-// apply makes the plan's writes to TaskRuns and Pods. None depends on another.
-func (r *Reconciler) apply(ctx context.Context, p *plan.Plan, m *memo) error {
+// apply makes the plan's writes to TaskRuns, Pods, top-ups and the run. None depends on another.
+func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *plan.Plan, m *memo) error {
 	var writes []func() error
 	add := func(action string, object client.Object, write func() error) {
 		writes = append(writes, func() error {
@@ -57,6 +57,37 @@ func (r *Reconciler) apply(ctx context.Context, p *plan.Plan, m *memo) error {
 			return err
 		})
 	}
+	// remember runs a write, and takes note if that succeeds.
+	remember := func(write func() error, note func()) func() error {
+		return func() error {
+			err := write()
+			if err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				note()
+			}
+			return err
+		}
+	}
+	for _, topUp := range p.Ask {
+		if now := r.clock.Now(); now.Sub(m.asked[topUp.Name]) > cacheLagLimit {
+			add("creating the top-up", topUp, remember(func() error { return r.client.Create(ctx, topUp) }, func() { m.asked[topUp.Name] = now }))
+		}
+	}
+	for _, topUp := range p.Drop {
+		add("deleting the top-up", topUp, remember(func() error {
+			return r.client.Delete(ctx, topUp, client.Preconditions{UID: &topUp.UID})
+		}, func() { m.dropped.Insert(topUp.UID) }))
+	}
+	if p.RunStatus != nil {
+		add("moving the start time of PipelineRun", run, func() error {
+			moved := run.DeepCopy()
+			return clientutil.PatchStatus(ctx, r.client, moved, func() (bool, error) {
+				moved.Status = *p.RunStatus
+				return true, nil
+			})
+		})
+	}
 	for _, taskRun := range p.Cancel {
 		add("cancelling TaskRun", taskRun, func() error {
 			_, err := replaceSpecStatus(ctx, r.client, taskRun, string(taskRun.Spec.Status), tektonv1.TaskRunSpecStatusCancelled)
@@ -73,7 +104,9 @@ func (r *Reconciler) apply(ctx context.Context, p *plan.Plan, m *memo) error {
 		})
 	}
 	for _, pod := range p.Withdraw {
-		add("withdrawing Pod", pod, func() error { return withdraw(ctx, r.client, pod) })
+		add("withdrawing Pod", pod, remember(func() error { return withdraw(ctx, r.client, pod) }, func() {
+			r.record(run, corev1.EventTypeNormal, reasonInterrupted, fmt.Sprintf("Pod %s was stopped to give its quota back. It runs again later, and uses no retry", pod.Name))
+		}))
 	}
 	for _, pod := range p.Delete {
 		add("deleting Pod", pod, func() error { return deletePod(ctx, r.client, pod) })
@@ -146,7 +179,7 @@ func ungate(ctx context.Context, c client.Client, pod *corev1.Pod, placement pod
 
 func withdraw(ctx context.Context, c client.Client, pod *corev1.Pod) error {
 	pod = pod.DeepCopy()
-	// The resource version makes sure that the Pod has still not started.
+	// The resource version makes sure that the Pod has not started, or ended, since the plan was made.
 	err := clientutil.Patch(ctx, c, pod, func() (bool, error) {
 		delete(pod.Labels, plan.ManagedByLabel)
 		return true, nil

@@ -96,7 +96,10 @@ func slim(object any) (any, error) {
 	switch object := object.(type) {
 	case *tektonv1.TaskRun:
 		object.Spec = tektonv1.TaskRunSpec{Status: object.Spec.Status, Timeout: object.Spec.Timeout}
-		status := tektonv1.TaskRunStatus{TaskRunStatusFields: tektonv1.TaskRunStatusFields{StartTime: object.Status.StartTime}}
+		status := timesOf(&object.Status)
+		for i := range object.Status.RetriesStatus {
+			status.RetriesStatus = append(status.RetriesStatus, timesOf(&object.Status.RetriesStatus[i]))
+		}
 		if succeeded := object.Status.GetCondition(apis.ConditionSucceeded); succeeded != nil {
 			status.Conditions = []apis.Condition{{Type: succeeded.Type, Status: succeeded.Status}}
 		}
@@ -107,4 +110,8 @@ func slim(object any) (any, error) {
 		object.Status.Annotations = nil
 	}
 	return object, nil
+}
+
+func timesOf(status *tektonv1.TaskRunStatus) tektonv1.TaskRunStatus {
+	return tektonv1.TaskRunStatus{TaskRunStatusFields: tektonv1.TaskRunStatusFields{StartTime: status.StartTime, CompletionTime: status.CompletionTime}}
 }

@@ -20,6 +20,11 @@ type memo struct {
 	ungated sets.Set[types.UID]
 	// released has the TaskRuns that we released and still see held.
 	released sets.Set[types.UID]
+	// asked has the top-ups that we created and do not see yet, by name, and dropped those that we deleted and still see.
+	asked   map[string]time.Time
+	dropped sets.Set[types.UID]
+	// idleSince is when the plan first had quota to mark as idle.
+	idleSince time.Time
 	// workloadVersion is the newest version of the Workload that we read or wrote.
 	workloadVersion string
 	workloadCreated time.Time
@@ -27,6 +32,8 @@ type memo struct {
 	failingSince time.Time
 	// reported identifies the last event about the run's wait.
 	reported string
+	// waiting has the tasks whose wait for quota has been reported, and what was said.
+	waiting map[string]string
 	// paused says that the run's owner was told of a pause, and not yet of its end.
 	paused bool
 }
@@ -35,7 +42,7 @@ func (r *Reconciler) memoOf(run *tektonv1.PipelineRun) *memo {
 	key := client.ObjectKeyFromObject(run)
 	m, found := r.memos.Get(key)
 	if !found || m.run != run.UID {
-		m = &memo{run: run.UID}
+		m = &memo{run: run.UID, asked: map[string]time.Time{}}
 		r.memos.Add(key, m)
 	}
 	return m

@@ -1,6 +1,7 @@
 package pipelinerun
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,7 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	"sigs.k8s.io/kueue/pkg/features"
 	"sigs.k8s.io/kueue/pkg/podset"
@@ -24,15 +27,24 @@ import (
 
 // observe gathers the state of a run. Its Pods are the cache's own, and must be copied before they are changed.
 func (r *Reconciler) observe(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload, m *memo) (*plan.State, error) {
-	s := &plan.State{Now: r.clock.Now(), Run: run, Workload: wl, KeepsQuota: !features.Enabled(features.ReclaimablePods)}
-	var err error
+	s := &plan.State{
+		Now: r.clock.Now(), Run: run, Workload: wl, DrainTimeout: r.policy.DrainTimeout,
+		KeepsQuota: !features.Enabled(features.ReclaimablePods), NoPartialAdmission: !features.Enabled(features.PartialAdmission),
+	}
+	// Sizing reports what is wrong with these.
+	s.Settings, _ = settings.Parse(run.Annotations)
+	s.Reservation, _ = r.policy.ReservationFor(&s.Settings)
+	if wl != nil {
+		s.Reservation = cmp.Or(tekton.Reservation(wl.Annotations[tekton.ReservationAnnotation]), tekton.AllTasks)
+	}
+	err := r.observeQueue(ctx, s, m)
+	if err != nil {
+		return nil, err
+	}
 	if s.TaskRuns, err = r.taskRunsOf(ctx, run, m); err != nil {
 		return nil, err
 	}
 	if err := r.observePods(ctx, s, m); err != nil {
-		return nil, err
-	}
-	if s.WantsSlot, err = r.wantsSlot(ctx, run); err != nil {
 		return nil, err
 	}
 	s.ChildQueued, err = r.childQueued(ctx, run)
@@ -153,18 +165,4 @@ func (r *Reconciler) childQueued(ctx context.Context, run *tektonv1.PipelineRun)
 		}
 	}
 	return earliest, err
-}
-
-// wantsSlot is false for a child run, which could otherwise wait for ever for the slot of its parent.
-func (r *Reconciler) wantsSlot(ctx context.Context, run *tektonv1.PipelineRun) (bool, error) {
-	if isChild(run) {
-		return false, nil
-	}
-	var localQueue kueue.LocalQueue
-	if err := r.client.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: string(jobframework.QueueNameForObject(run))}, &localQueue); err != nil {
-		return false, client.IgnoreNotFound(err)
-	}
-	var clusterQueue kueue.ClusterQueue
-	err := r.client.Get(ctx, client.ObjectKey{Name: string(localQueue.Spec.ClusterQueue)}, &clusterQueue, client.UnsafeDisableDeepCopy)
-	return limitsRuns(&clusterQueue), client.IgnoreNotFound(err)
 }

@@ -3,6 +3,7 @@ package pipelinerun
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 	"sigs.k8s.io/kueue/pkg/workload"
@@ -33,6 +35,7 @@ type Reconciler struct {
 	recorder    events.EventRecorder
 	clock       clock.Clock
 	cluster     *cluster
+	policy      settings.Policy
 	jobs        *jobframework.JobReconciler
 	memos       *utilmaps.SyncMap[types.NamespacedName, *memo]
 }
@@ -44,6 +47,7 @@ func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, re
 	return &Reconciler{
 		client:   c,
 		recorder: recorder,
+		policy:   policyOf(jobframework.ProcessOptions(opts...)),
 		clock:    jobframework.ProcessOptions(opts...).Clock,
 		jobs:     jobframework.NewReconciler(c, recorder, opts...),
 		memos:    utilmaps.NewSyncMap[types.NamespacedName, *memo](0),
@@ -82,9 +86,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 			m.failingSince = time.Time{}
 		}
 	}
-	job := &PipelineRun{run: run, workload: wl, plan: plan.Decide(state), canStart: r.cluster.checkPolicies}
+	job := &PipelineRun{run: run, workload: wl, reservation: state.Reservation, plan: plan.Decide(state), canStart: r.cluster.checkPolicies}
 	// One child that cannot be written must not keep the quota from going back.
-	applyErr := errors.Join(r.apply(ctx, &job.plan, m), r.cancelQueuedChildRuns(ctx, run))
+	applyErr := errors.Join(r.apply(ctx, run, &job.plan, m), r.cancelQueuedChildRuns(ctx, run))
 	result, workloadErr := r.syncWorkload(ctx, req, job, m)
 
 	retryAfter, err := r.report(ctx, job, m, errors.Join(placementErr, sizingErr), errors.Join(applyErr, workloadErr))
@@ -93,6 +97,11 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	if job.plan.Ended && m.failingSince.IsZero() {
 		r.memos.Delete(req.NamespacedName)
+	}
+	if len(m.asked) > 0 {
+		// A top-up that somebody deletes at once may never be seen.
+		retryAfter = soonest(retryAfter, cacheLagLimit)
+		maps.DeleteFunc(m.asked, func(_ string, at time.Time) bool { return r.clock.Since(at) > cacheLagLimit })
 	}
 	return ctrl.Result{RequeueAfter: soonest(result.RequeueAfter, job.plan.RecheckAfter, retryAfter)}, nil
 }
@@ -135,7 +144,12 @@ func (r *Reconciler) syncWorkload(ctx context.Context, req ctrl.Request, job *Pi
 	if err := r.liftHold(ctx, job); err != nil {
 		return ctrl.Result{}, err
 	}
+	deferred, err := r.writeAdmission(ctx, job, m)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
 	result, err := r.jobs.ReconcileGenericJob(ctx, req, job)
+	result.RequeueAfter = soonest(result.RequeueAfter, deferred)
 	if wl != nil {
 		m.workloadVersion = wl.ResourceVersion
 	} else if job.constructed && (err == nil || apierrors.IsAlreadyExists(err)) {

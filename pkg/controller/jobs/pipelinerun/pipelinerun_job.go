@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
@@ -42,6 +43,8 @@ type PipelineRun struct {
 	run      *tektonv1.PipelineRun
 	workload *kueue.Workload
 	plan     plan.Plan
+	// reservation is recorded on the Workload, so that a change of the default leaves the run as it is.
+	reservation tekton.Reservation
 	// gone says that only finalizers are left to remove.
 	gone bool
 	// canStart returns an error while starting the run is not safe.
@@ -174,6 +177,8 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 		return nil, err
 	}
 	own := &wl.Spec.PodSets[0]
+	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, tekton.ReservationAnnotation, string(j.reservation))
+	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, elasticapi.OwnTopUpsAnnotation, "true")
 	hints.SetFinalRequests(wl)
 	hints.SetPods(wl, own.Name, len(sizing.Assistants(own)))
 	if j.workload != nil {

@@ -1,12 +1,14 @@
 package pipelinerun
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
+	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	admissionv1 "k8s.io/api/admission/v1"
@@ -23,6 +25,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/timeouts"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 )
@@ -38,6 +41,8 @@ var (
 // Webhook decides which runs are managed, holds them, and refuses what could not be queued.
 type Webhook struct {
 	client                     client.Client
+	cluster                    *cluster
+	policy                     settings.Policy
 	disabled                   bool
 	manageJobsWithoutQueueName bool
 	namespaceSelector          labels.Selector
@@ -54,6 +59,8 @@ func SetupWebhook(mgr ctrl.Manager, opts ...jobframework.Option) error {
 	options := jobframework.ProcessOptions(opts...)
 	w := &Webhook{
 		client:                     mgr.GetClient(),
+		cluster:                    &cluster{api: mgr.GetAPIReader(), clock: options.Clock},
+		policy:                     policyOf(options),
 		disabled:                   options.NoopWebhook,
 		manageJobsWithoutQueueName: options.ManageJobsWithoutQueueName,
 		namespaceSelector:          options.ManagedJobsNamespaceSelector,
@@ -116,6 +123,27 @@ func (w *Webhook) mutate(ctx context.Context, run *tektonv1.PipelineRun, created
 	if run.Spec.Status == "" {
 		job.Suspend()
 	}
+	if created {
+		return w.extendTimeouts(ctx, run)
+	}
+	return nil
+}
+
+// extendTimeouts must happen at creation, because Tekton refuses any later change.
+func (w *Webhook) extendTimeouts(ctx context.Context, run *tektonv1.PipelineRun) error {
+	if runSettings, _ := settings.Parse(run.Annotations); !runSettings.TimeoutExcludesWait {
+		return nil
+	}
+	run.Spec.Timeouts = cmp.Or(run.Spec.Timeouts, &tektonv1.TimeoutFields{})
+	if run.Spec.Timeouts.Pipeline == nil {
+		// Tekton's own webhook may come after this one.
+		tektonConfig, err := w.cluster.tektonConfig(ctx)
+		if err != nil {
+			return err
+		}
+		run.Spec.Timeouts.Pipeline = &metav1.Duration{Duration: time.Duration(tektonConfig.Defaults.DefaultTimeoutMinutes) * time.Minute}
+	}
+	timeouts.Extend(run.Spec.Timeouts)
 	return nil
 }
 
@@ -159,7 +187,10 @@ func (w *Webhook) ValidateCreate(_ context.Context, run *tektonv1.PipelineRun) (
 	if tasks != nil {
 		errs = append(errs, runSettings.CheckTasks(tasks)...)
 	}
-	return runSettings.Warnings, invalid(run, errs)
+	if _, err := w.policy.ReservationFor(&runSettings); err != nil {
+		errs = append(errs, err)
+	}
+	return w.policy.Warnings(&runSettings), invalid(run, errs)
 }
 
 func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.PipelineRun) (admission.Warnings, error) {

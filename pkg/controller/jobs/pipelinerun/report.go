@@ -1,11 +1,14 @@
 package pipelinerun
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"regexp"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -17,6 +20,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 	"sigs.k8s.io/kueue/pkg/util/api"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
@@ -30,6 +34,8 @@ const (
 	reasonWaitingForOwner = "WaitingForOwner"
 	reasonResolving       = "ResolvingReferences"
 	reasonQueued          = "Queued"
+	reasonWaitingForQuota = "WaitingForQuota"
+	reasonInterrupted     = "Interrupted"
 	reasonPaused          = "Paused"
 	reasonResizing        = "Resizing"
 	reasonResumed         = "Resumed"
@@ -141,6 +147,7 @@ func (r *Reconciler) reportWait(job *PipelineRun, m *memo) time.Duration {
 			r.event(run, m, corev1.EventTypeNormal, reasonResumed, fmt.Sprintf("Admitted again by ClusterQueue %s", wl.Status.Admission.ClusterQueue))
 		}
 		m.paused, m.reported = false, ""
+		r.reportTaskWaits(job, m)
 	case workload.IsOnHold(wl):
 	case !run.IsPending():
 		m.paused = true
@@ -179,15 +186,43 @@ func cause(wl *kueue.Workload) string {
 	return fmt.Sprintf("Waiting for quota in LocalQueue %s%s", wl.Spec.QueueName, message(kueue.WorkloadQuotaReserved))
 }
 
-// How much a queue lacks, and for which PodSet first, changes with every admission. That alone is not news.
-var shortfall = regexp.MustCompile(`pod set \S+|\S+ more needed|previously considered podsets requests \(\S+\)`)
+// reportTaskWaits records one event for each wait of a task, and another if its cause changes.
+func (r *Reconciler) reportTaskWaits(job *PipelineRun, m *memo) {
+	waiting := make(map[string]string, len(job.plan.Waits))
+	for _, wait := range job.plan.Waits {
+		waiting[wait.Task] = elastic.Gist(wait.Cause)
+		if said, found := m.waiting[wait.Task]; found && (said == waiting[wait.Task] || wait.Cause == "") {
+			waiting[wait.Task] = said
+			continue
+		}
+		var amounts []string
+		for _, name := range slices.Sorted(maps.Keys(wait.Requests)) {
+			amount := wait.Requests[name]
+			amounts = append(amounts, fmt.Sprintf("%s of %s", &amount, name))
+		}
+		message := fmt.Sprintf("Task %q waits for quota in LocalQueue %s: %d Pod(s) with %s",
+			wait.Task, job.workload.Spec.QueueName, wait.Pods, cmp.Or(strings.Join(amounts, " and "), "no requests"))
+		if wait.Cause != "" {
+			message += ": " + wait.Cause
+		}
+		r.record(job.run, corev1.EventTypeNormal, reasonWaitingForQuota, message)
+	}
+	m.waiting = waiting
+}
 
 // event records an event unless it repeats the last one.
 func (r *Reconciler) event(run *tektonv1.PipelineRun, m *memo, eventType, reason, message string) {
-	// The recorder folds events that differ only in their message, so the action tells them apart.
-	action := fmt.Sprintf("%s-%08x", reason, crc32.ChecksumIEEE([]byte(shortfall.ReplaceAllString(message, ""))))
-	if m.reported != action {
+	if action := actionOf(reason, message); m.reported != action {
 		m.reported = action
-		r.recorder.Eventf(run, nil, eventType, reason, action, "%s", api.TruncateEventMessage(message))
+		r.record(run, eventType, reason, message)
 	}
+}
+
+func (r *Reconciler) record(run *tektonv1.PipelineRun, eventType, reason, message string) {
+	r.recorder.Eventf(run, nil, eventType, reason, actionOf(reason, message), "%s", api.TruncateEventMessage(message))
+}
+
+// actionOf tells events apart, because the recorder folds those that differ only in their message.
+func actionOf(reason, message string) string {
+	return fmt.Sprintf("%s-%08x", reason, crc32.ChecksumIEEE([]byte(elastic.Gist(message))))
 }

@@ -2,7 +2,6 @@ package pipelinerun
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,9 +22,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	"sigs.k8s.io/kueue/pkg/features"
+	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 	"sigs.k8s.io/kueue/pkg/util/roletracker"
 )
 
@@ -49,6 +54,18 @@ func init() {
 		SetupWebhook:  SetupWebhook,
 		NewReconciler: NewReconciler,
 	}))
+}
+
+// WithConfiguration hands integrations.pipelineRun, which may be nil, to the reconciler and the webhook.
+func WithConfiguration(config *configapi.PipelineRunIntegration) jobframework.Option {
+	return func(options *jobframework.Options) {
+		utilmaps.Copy(&options.IntegrationOptions, map[string]any{gvk.String(): config})
+	}
+}
+
+func policyOf(options jobframework.Options) settings.Policy {
+	config, _ := options.IntegrationOptions[gvk.String()].(*configapi.PipelineRunIntegration)
+	return settings.Policy{PipelineRunIntegration: ptr.Deref(config, configapi.PipelineRunIntegration{}), Elastic: features.Enabled(features.PartialPreemption)}
 }
 
 // Starting a task waits on a few API calls, so one worker would make runs wait for each other.
@@ -112,6 +129,11 @@ func requestFor(namespace, name string) ctrl.Request {
 
 // runsOfWorkload includes the parent of a child run, which gives up its idle quota when the child finds none.
 func (r *Reconciler) runsOfWorkload(ctx context.Context, wl client.Object) []ctrl.Request {
+	if topUp, ok := wl.(*kueue.Workload); ok && elastic.IsForTask(topUp) {
+		wl = &kueue.Workload{}
+		// A parent that is gone has no owner either.
+		_ = r.client.Get(ctx, client.ObjectKey{Namespace: topUp.Namespace, Name: elastic.ParentOf(topUp).Name}, wl, client.UnsafeDisableDeepCopy)
+	}
 	owner := tektonOwner(wl, gvk.Kind)
 	if owner == nil {
 		return nil
@@ -166,7 +188,5 @@ var runLimitToggled = predicate.Funcs{
 
 func limitsRuns(object client.Object) bool {
 	queue, ok := object.(*kueue.ClusterQueue)
-	return ok && slices.ContainsFunc(queue.Spec.ResourceGroups, func(group kueue.ResourceGroup) bool {
-		return slices.Contains(group.CoveredResources, tekton.RunResource)
-	})
+	return ok && covers(queue, tekton.RunResource)
 }

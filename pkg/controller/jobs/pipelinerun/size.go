@@ -6,14 +6,17 @@ import (
 	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/config"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	utilslices "sigs.k8s.io/kueue/pkg/util/slices"
 )
 
 func needsSizing(s *plan.State) bool {
@@ -30,6 +33,17 @@ func (r *Reconciler) size(ctx context.Context, s *plan.State, m *memo) ([]kueue.
 	if err := r.cluster.checkPolicies(ctx); err != nil {
 		return nil, err
 	}
+	runSettings, errs := settings.Parse(run.Annotations)
+	if _, err := r.policy.ReservationFor(&runSettings); err != nil {
+		errs = append(errs, err)
+	}
+	if isChild(run) {
+		// The annotations are inherited, and the parent has been charged for them.
+		runSettings.Requests = nil
+	}
+	if s.Reservation == tekton.RunOnly {
+		return sizing.RunOnlyPodSets(run, &runSettings), nil
+	}
 	tektonConfig, err := r.cluster.tektonConfig(ctx)
 	if err != nil {
 		return nil, err
@@ -41,23 +55,18 @@ func (r *Reconciler) size(ctx context.Context, s *plan.State, m *memo) ([]kueue.
 	if run.IsPending() {
 		resolver.RetryBefore = s.Now.Add(-retryDelay(m, s.Now))
 	}
-	pipelineTasks, err := resolver.PipelineTasks(ctx)
+	tasks, err := resolver.Pipeline(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := sizing.CheckTaskCount(len(pipelineTasks)); err != nil {
+	if err := sizing.CheckTaskCount(len(tasks)); err != nil {
 		return nil, &refusal{reason: reasonTooManyTasks, message: err.Error()}
 	}
-	runSettings, errs := settings.Parse(run.Annotations)
-	switch errs = append(errs, runSettings.CheckTasks(pipelineTasks)...); {
-	case isChild(run):
-		// The annotations are inherited, and the parent has been charged for them.
-		runSettings.Requests = nil
-	case run.IsPending() && len(errs) > 0:
+	errs = append(errs, runSettings.CheckTasks(utilslices.Map(tasks, func(task *sizing.Task) tektonv1.PipelineTask { return *task.PipelineTask }))...)
+	if !isChild(run) && run.IsPending() && len(errs) > 0 {
 		return nil, &refusal{reason: reasonInvalidAnnotation, message: errs.ToAggregate().Error()}
 	}
-	tasks, err := resolver.Tasks(ctx, pipelineTasks, plan.Settled(s))
-	if err != nil {
+	if err := resolver.FindSpecs(ctx, tasks, plan.Settled(s)); err != nil {
 		return nil, err
 	}
 	var limitRanges corev1.LimitRangeList
@@ -68,6 +77,9 @@ func (r *Reconciler) size(ctx context.Context, s *plan.State, m *memo) ([]kueue.
 	podSets, err := sizing.PodSets(run, tasks, &runSettings, env)
 	if err != nil {
 		return nil, &refusal{reason: reasonCannotQueue, message: err.Error()}
+	}
+	if r.policy.Elastic {
+		sizing.Reserve(podSets, tasks, s.Reservation)
 	}
 	return podSets, nil
 }

@@ -7,7 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/podset"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 )
@@ -29,15 +31,18 @@ func (p *planner) assistants() []*corev1.Pod {
 func (p *planner) fitAssistants() {
 	own := &p.PodSets[0]
 	for i, pod := range p.assistants() {
-		if i == len(sizing.Assistants(own)) {
+		counted := p.Reservation != tekton.RunOnly
+		if counted && i == len(sizing.Assistants(own)) {
 			own.Template.Spec.Containers = append(own.Template.Spec.Containers, sizing.AssistantContainer(i, nil))
 		}
-		grow(&sizing.Assistants(own)[i], pod)
+		if counted {
+			grow(&sizing.Assistants(own)[i], pod)
+		}
 		if pod.Spec.NodeName == "" {
 			continue
 		}
 		for j := range p.PodSets {
-			if sizing.SharesAssistantNode(&p.PodSets[j]) {
+			if sizing.SharesAssistantNode(&p.PodSets[j]) || !counted {
 				utilmaps.Copy(&p.PodSets[j].Template.Spec.NodeSelector, pod.Spec.NodeSelector)
 			}
 		}
@@ -86,7 +91,8 @@ func (p *planner) placement(index int, assistantsPlaced bool) (podset.PodSetInfo
 	placement.NodeSelector = maps.Clone(placement.NodeSelector)
 	placement.Tolerations = slices.Clone(placement.Tolerations)
 	for i := range podSets {
-		if sizing.SharesAssistantNode(&podSets[i]) && p.Placements[i].Count > 0 {
+		stillToRun := podSets[i].Downscale != nil && elastic.Remaining(p.Workload, &podSets[i]) > 0
+		if sizing.SharesAssistantNode(&podSets[i]) && (p.Placements[i].Count > 0 || stillToRun) {
 			// Flavors of different resource groups that contradict each other leave the Pod with its own.
 			_ = placement.Merge(podset.PodSetInfo{NodeSelector: p.Placements[i].NodeSelector, Tolerations: p.Placements[i].Tolerations})
 		}

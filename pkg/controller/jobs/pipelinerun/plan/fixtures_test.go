@@ -55,18 +55,15 @@ func (s *State) addTaskRun(wrapper *testingrun.TaskRunWrapper, pods ...corev1.Po
 }
 
 // admit gives the Workload what it asks for, in the pool "a".
-func (s *State) admit() { s.admitAs(s.Workload) }
-
-// admitAs is admit by a scheduler that has seen the given version of the Workload.
-func (s *State) admitAs(seen *kueue.Workload) {
+func (s *State) admit() {
 	wl := s.Workload
 	wl.Status.Admission, s.Placements = &kueue.Admission{}, nil
 	wl.Status.Conditions = []metav1.Condition{
-		{Type: kueue.WorkloadQuotaReserved, Status: metav1.ConditionTrue, ObservedGeneration: seen.Generation},
+		{Type: kueue.WorkloadQuotaReserved, Status: metav1.ConditionTrue, ObservedGeneration: wl.Generation},
 		{Type: kueue.WorkloadAdmitted, Status: metav1.ConditionTrue},
 	}
-	for _, podSet := range seen.Spec.PodSets {
-		count := podSet.Count - reclaimed(seen.Status.ReclaimablePods, podSet.Name)
+	for _, podSet := range wl.Spec.PodSets {
+		count := podSet.Count - reclaimed(wl.Status.ReclaimablePods, podSet.Name)
 		wl.Status.Admission.PodSetAssignments = append(wl.Status.Admission.PodSetAssignments, kueue.PodSetAssignment{Name: podSet.Name, Count: &count})
 		s.Placements = append(s.Placements, podset.PodSetInfo{Name: podSet.Name, Count: count, NodeSelector: map[string]string{"pool": "a"}})
 	}

@@ -2,205 +2,220 @@ package plan
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/podset"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 )
 
-// world plays Tekton, the kubelet, the scheduler and the job framework around Decide, in a random order.
-type world struct {
-	*State
-	*rand.Rand
-	tasks []modelTask
-	// succeeded counts the Pods of each TaskRun that ran to success.
-	succeeded map[string]int
-	// troubles is how many more preemptions and failures may happen.
-	troubles int
-	// seen is the Workload as the scheduler last read it, and admitting says that its write is on the way.
-	seen      *kueue.Workload
-	admitting bool
-}
-
-type modelTask struct {
-	name, cpu string
-	members   int
-	after     int
-	created   bool
-}
-
-func newWorld(seed uint64) *world {
-	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), succeeded: map[string]int{}, troubles: 8}
-	w.State = &State{Now: now, Run: testingrun.MakePipelineRun("run", "ns").Obj(), Workload: &kueue.Workload{}}
-	w.Workload.Spec.PodSets = []kueue.PodSet{podSet("pipelinerun", 1, "0")}
-	for i := range 1 + w.IntN(6) {
-		// The real size and number of Pods may be above or below what was reserved.
-		task := modelTask{name: fmt.Sprint("t", i), cpu: []string{"1", "2", "2", "3"}[w.IntN(4)], members: w.IntN(5), after: w.IntN(i+1) - 1}
-		w.tasks = append(w.tasks, task)
-		w.Workload.Spec.PodSets = append(w.Workload.Spec.PodSets, podSet(task.name, w.IntN(4), "2"))
+// refresh brings one of the manager's caches up to date. Each lags by itself.
+func (r *modelRun) refresh(kind int) {
+	switch kind {
+	case 0:
+		r.cache.Workload, r.cache.TopUps = r.Workload.DeepCopy(), (&kueue.WorkloadList{Items: r.TopUps}).DeepCopy().Items
+	case 1:
+		r.cache.TaskPods = (&corev1.PodList{Items: r.TaskPods}).DeepCopy().Items
+	case 2:
+		r.cache.TaskRuns = (&tektonv1.TaskRunList{Items: r.TaskRuns}).DeepCopy().Items
+	default:
+		r.cache.Run = r.Run.DeepCopy()
 	}
-	return w
 }
 
-func (w *world) done(index int) bool {
-	return index < 0 || w.tasks[index].created && !slices.ContainsFunc(w.TaskRuns, func(taskRun tektonv1.TaskRun) bool {
-		return strings.HasPrefix(taskRun.Name, w.tasks[index].name+"-") && !taskRun.IsDone()
-	})
+// refreshAll is also what a restart does.
+func (r *modelRun) refreshAll() {
+	r.cache = new(*r.State)
+	for kind := range 4 {
+		r.refresh(kind)
+	}
 }
 
-func (w *world) tekton() {
-	index := w.IntN(len(w.tasks))
-	task := &w.tasks[index]
-	if !task.created && w.done(task.after) {
-		task.created = true
-		for i := range task.members {
-			w.addTaskRun(taskRun(fmt.Sprint(task.name, "-", i)).Held())
-		}
-		if task.members == 0 {
-			w.Run.Status.SkippedTasks = append(w.Run.Status.SkippedTasks, tektonv1.SkippedTask{Name: task.name})
+// stored returns the API server's Pod, if that is the version that the plan was made for.
+func (r *modelRun) stored(seen *corev1.Pod, exact bool) *corev1.Pod {
+	for i := range r.TaskPods {
+		if pod := &r.TaskPods[i]; pod.UID == seen.UID && (!exact || pod.ResourceVersion == seen.ResourceVersion) {
+			return pod
 		}
 	}
-	for i := range w.TaskRuns {
-		one := &w.TaskRuns[i]
-		hasPod := slices.ContainsFunc(w.TaskPods, func(pod corev1.Pod) bool { return pod.Name == one.Name && pod.Status.Phase != corev1.PodFailed })
-		switch {
-		case !strings.HasPrefix(one.Name, task.name+"-") || one.IsPending() || one.IsDone():
-		case w.succeeded[one.Name] > 0:
-			one.Status = taskRun(one.Name).Done().Status
-		case !hasPod:
-			w.TaskPods = append(w.TaskPods, taskPod(one.Name, "cpu="+task.cpu, gated))
+	return nil
+}
+
+func (w *world) decide(r *modelRun) Plan {
+	s := r.cache
+	s.Now, s.Placements, s.Neighbors = w.now, nil, nil
+	if admission := s.Workload.Status.Admission; Admitted(s.Workload) {
+		for _, a := range admission.PodSetAssignments {
+			s.Placements = append(s.Placements, podset.PodSetInfo{Count: *a.Count, NodeSelector: map[string]string{"pool": string(a.Flavors[corev1.ResourceCPU])}})
 		}
 	}
+	for i := 0; MayStall(s) && i < len(w.runs); i++ {
+		s.Neighbors = append(s.Neighbors, *w.runs[i].Workload)
+	}
+	return Decide(s)
 }
 
-func (w *world) trouble() bool {
-	if w.troubles > 0 && w.IntN(6) == 0 {
-		w.troubles--
-		return true
-	}
-	return false
-}
-
-func (w *world) kubelet() {
-	for i := range w.TaskPods {
-		switch pod := &w.TaskPods[i]; {
-		case !IsLive(pod) || w.IntN(2) == 0:
-		case pod.Status.Phase == corev1.PodPending:
-			pod.Status.Phase = corev1.PodRunning
-		case w.trouble():
-			pod.Status.Phase = corev1.PodFailed
-		default:
-			pod.Status.Phase = corev1.PodSucceeded
-			w.succeeded[pod.Name]++
-		}
-	}
-}
-
-func (w *world) scheduler() {
-	switch {
-	case w.admitting:
-		w.admitAs(w.seen)
-		w.admitting = false
-	case !workload.HasQuotaReservation(w.Workload):
-		w.seen, w.admitting = w.Workload.DeepCopy(), true
-	case !workloadevict.IsEvicted(w.Workload) && w.trouble():
-		w.evict()
-	}
-}
-
-// reconcile applies a random part of the plan, as a manager does that is killed between two writes.
-func (w *world) reconcile(t *testing.T) {
-	p := Decide(w.State)
-	if len(p.Cancel)+len(p.Delete) > 0 || p.Stuck != "" {
-		t.Fatalf("work is lost or stuck: %s", summary(&p))
-	}
-	written := func() bool { return w.IntN(4) > 0 }
+// reconcile applies a random part of the plan, as a manager does whose writes fail or that is killed between two.
+// It changes the cache as the reconciler's memo would.
+func (w *world) reconcile(t *testing.T, r *modelRun) {
+	p := w.decide(r)
+	w.checkNoWorkIsLost(t, r, &p)
+	written := func() bool { return w.IntN(5) > 0 }
 	for _, released := range p.Release {
 		if written() {
 			released.Spec.Status = ""
+			r.TaskRuns[slices.IndexFunc(r.TaskRuns, func(one tektonv1.TaskRun) bool { return one.Name == released.Name })].Spec.Status = ""
 		}
 	}
 	for _, ungating := range p.Ungate {
-		if written() {
-			ungating.Pod.Spec.SchedulingGates = nil
+		if pod := r.stored(ungating.Pod, true); pod != nil && written() {
+			pod.Spec.SchedulingGates, pod.Spec.NodeSelector = nil, ungating.Placement.NodeSelector
+			w.touch(pod)
+			pod.DeepCopyInto(ungating.Pod)
 		}
 	}
-	for _, pod := range p.Withdraw {
-		if pod.Status.Phase != corev1.PodPending {
-			t.Fatalf("the started Pod %s is withdrawn", pod.Name)
-		}
-		if written() {
-			pod.Status.Phase = corev1.PodFailed
+	for _, seen := range p.Withdraw {
+		if pod := r.stored(seen, true); pod != nil && written() {
+			pod.Labels = nil
+			w.touch(pod)
+			p.Delete = append(p.Delete, seen)
 		}
 	}
-	switch wl := w.Workload; {
-	case !written():
-	case workload.HasQuotaReservation(wl) && !p.Active && (p.Resize != "" || workloadevict.IsEvicted(wl)):
-		w.dropQuota()
-	case !workload.HasQuotaReservation(wl):
-		if !equality.Semantic.DeepEqual(wl.Spec.PodSets, p.PodSets) {
-			MarkResize(wl)
-			wl.Generation++
+	for _, seen := range p.Delete {
+		if pod := r.stored(seen, false); pod != nil && written() {
+			pod.DeletionTimestamp = &metav1.Time{Time: w.now}
+			w.touch(pod)
 		}
-		wl.Spec.PodSets, wl.Status.ReclaimablePods = p.PodSets, p.Reclaimable
-	default:
+	}
+	for _, topUp := range p.Ask {
+		if written() && !slices.ContainsFunc(r.TopUps, func(other kueue.Workload) bool { return other.Name == topUp.Name }) {
+			w.born(topUp)
+			r.TopUps = append(r.TopUps, *topUp)
+		}
+	}
+	for _, topUp := range p.Drop {
+		if uid := topUp.UID; written() {
+			isIt := func(other kueue.Workload) bool { return other.UID == uid }
+			r.TopUps, r.cache.TopUps = slices.DeleteFunc(r.TopUps, isIt), slices.DeleteFunc(slices.Clone(r.cache.TopUps), isIt)
+		}
+	}
+	if r.cache.Workload.ResourceVersion == r.Workload.ResourceVersion && written() && w.writeWorkload(t, r, &p) {
+		w.touch(r.Workload)
+		r.refresh(0)
+	}
+}
+
+// writeWorkload makes one of the writes that the reconciler and the job framework would, and reports whether there was one.
+func (w *world) writeWorkload(t *testing.T, r *modelRun, p *Plan) bool {
+	wl, old := r.Workload, r.Workload.DeepCopy()
+	switch reserved := workload.HasQuotaReservation(wl); {
+	case p.Admission != nil && (!p.AdmissionCanWait || w.IntN(3) == 0):
+		wl.Status.Admission = p.Admission.DeepCopy()
+	case !reserved && !equality.Semantic.DeepEqual(wl.Spec.PodSets, p.PodSets):
+		MarkResize(wl)
+		wl.Generation++
+		wl.Spec.PodSets = p.PodSets
+	case reserved && !p.Active && p.Resize != "" && !workloadevict.IsEvicted(wl):
+		r.dropQuota()
+		wl.Status.Conditions = []metav1.Condition{{Type: kueue.WorkloadQuotaReserved, Status: metav1.ConditionFalse, Reason: kueue.WorkloadOnHold}}
+	case !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, p.Reclaimable):
 		wl.Status.ReclaimablePods = p.Reclaimable
+	case reserved && !p.Active && workloadevict.IsEvicted(wl), workload.IsOnHold(wl):
+		r.dropQuota()
+		wl.Status.SchedulingStats = &kueue.SchedulingStats{Evictions: []kueue.WorkloadSchedulingStatsEviction{{Count: int32(w.versions)}}}
+	default:
+		return false
 	}
-}
-
-// checkQuota compares the Pods with what Kueue would charge the Workload.
-func (w *world) checkQuota(t *testing.T) {
-	for i, podSet := range w.Workload.Spec.PodSets {
-		var held, used int64
-		if admission := w.Workload.Status.Admission; admission != nil {
-			count := min(*admission.PodSetAssignments[i].Count, podSet.Count-reclaimed(w.Workload.Status.ReclaimablePods, podSet.Name))
-			held = int64(count) * w.seen.Spec.PodSets[i].Template.Spec.Containers[0].Resources.Requests.Cpu().Value()
-		}
-		for _, pod := range w.TaskPods {
-			if strings.HasPrefix(pod.Name, string(podSet.Name)+"-") && len(pod.Spec.SchedulingGates) == 0 &&
-				(pod.Status.Phase == corev1.PodPending || pod.Status.Phase == corev1.PodRunning) {
-				used += pod.Spec.Containers[0].Resources.Requests.Cpu().Value()
-			}
-		}
-		if used > held {
-			t.Fatalf("the Pods of %s use %d CPUs, and %d are held", podSet.Name, used, held)
-		}
-	}
-}
-
-func (w *world) finished() bool {
-	for i := range w.tasks {
-		if !w.done(i) {
-			return false
-		}
+	if errs := elastic.Validate(wl, old); len(errs) > 0 {
+		t.Fatalf("the webhook would refuse the Workload: %v", errs)
 	}
 	return true
 }
 
-func TestRunsFinishWithinTheirQuota(t *testing.T) {
-	for seed := range uint64(1000) {
+// checkNoWorkIsLost is promise 2.
+func (w *world) checkNoWorkIsLost(t *testing.T, r *modelRun, p *Plan) {
+	if len(p.Cancel) > 0 || p.Stuck != "" || slices.ContainsFunc(p.Delete, func(pod *corev1.Pod) bool { return !isHidden(pod) }) {
+		t.Fatalf("work is lost or stuck: %s", summary(p))
+	}
+	stopped := map[kueue.PodSetReference]int32{}
+	for _, pod := range p.Withdraw {
+		task, _, _ := strings.Cut(pod.Name, "-")
+		if stopped[kueue.PodSetReference(task)]++; hasStarted(pod) && !r.Settings.Interrupts(task) {
+			t.Fatalf("%s is stopped, and is not interruptible", pod.Name)
+		}
+	}
+	for _, h := range elastic.Holdings(r.cache.Workload) {
+		if asked := h.Held() - h.Allowed(); stopped[h.Name] > asked && Admitted(r.cache.Workload) {
+			t.Fatalf("%d Pods of %s are stopped, and the scheduler asked for %d", stopped[h.Name], h.Name, asked)
+		}
+	}
+	for name, times := range r.succeeded {
+		if times > 1 {
+			t.Fatalf("%s ran again after it had finished", name)
+		}
+	}
+}
+
+// checkQuota is promise 1: on each flavor, the Pods ask for no more than Kueue charges the Workload.
+func (w *world) checkQuota(t *testing.T, r *modelRun) {
+	held, used := map[kueue.ResourceFlavorReference]amount{}, map[kueue.ResourceFlavorReference]amount{}
+	charge(held, r.Workload, r.Workload.Status.Admission)
+	if admission := r.Workload.Status.Admission; admission != nil {
+		own := &admission.PodSetAssignments[0]
+		used[own.Flavors[corev1.ResourceCPU]] = amountOf(own.ResourceUsage)
+	}
+	for _, pod := range r.TaskPods {
+		if len(pod.Spec.SchedulingGates) == 0 && (pod.Status.Phase == corev1.PodPending || pod.Status.Phase == corev1.PodRunning) {
+			each, flavor := amountOf(pod.Spec.Containers[0].Resources.Requests), kueue.ResourceFlavorReference(pod.Spec.NodeSelector["pool"])
+			each[2] = min(1, w.quota[2])
+			used[flavor] = used[flavor].plus(each, 1)
+		}
+	}
+	for flavor := range used {
+		if !used[flavor].within(held[flavor]) {
+			t.Fatalf("the Pods on flavor %s use %v, and %v is held", flavor, used[flavor], held[flavor])
+		}
+	}
+}
+
+// progress grows with every task that is made and every Pod that succeeds.
+func (w *world) progress() (total int) {
+	for _, r := range w.runs {
+		total += len(r.TaskRuns) + len(r.Run.Status.SkippedTasks) + len(r.succeeded)
+	}
+	return total
+}
+
+func TestRunsKeepThePromises(t *testing.T) {
+	for seed := range uint64(100) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(seed)
-			actors := []func(){w.tekton, w.kubelet, w.scheduler, func() { w.reconcile(t) }}
-			for step := 0; !w.finished(); step++ {
-				if step > 10_000 {
-					t.Fatalf("the run does not finish: %s", summary(new(Decide(w.State))))
-				}
-				actors[w.IntN(len(actors))]()
-				w.checkQuota(t)
-			}
-			for _, one := range w.TaskRuns {
-				if w.succeeded[one.Name] != 1 {
-					t.Errorf("%s succeeded %d times", one.Name, w.succeeded[one.Name])
+			reconcile := func(r *modelRun) { w.reconcile(t, r) }
+			refresh := func(r *modelRun) { r.refresh(w.IntN(4)) }
+			actors := []func(*modelRun){w.tekton, w.tekton, w.kubelet, w.scheduler, reconcile, reconcile, refresh, refresh, refresh, (*modelRun).refreshAll}
+			for quiet := 0; slices.ContainsFunc(w.runs, func(r *modelRun) bool { return !r.finished() }); quiet++ {
+				r, before := pick(w, w.runs...), w.progress()
+				pick(w, actors...)(r)
+				w.now = w.now.Add(50 * time.Millisecond)
+				w.checkQuota(t, r)
+				// Promise 4.
+				if w.progress() > before {
+					quiet = 0
+				} else if quiet > 5000 {
+					for _, r := range w.runs {
+						t.Logf("%s, finished: %t, top-ups: %d, plan: %s", r.Reservation, r.finished(), len(r.TopUps), summary(new(w.decide(r))))
+					}
+					t.Fatal("no run gets on")
 				}
 			}
 		})

@@ -7,8 +7,10 @@ import (
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/podset"
 	"sigs.k8s.io/kueue/pkg/workload"
@@ -32,10 +34,21 @@ type Plan struct {
 	// RestartClock has TaskRuns whose wait for quota must not use up their timeout.
 	RestartClock []*tektonv1.TaskRun
 	Ungate       []Ungating
-	// Withdraw has Pods that never started. They are hidden from Tekton and
+	// Withdraw has Pods that are interrupted or never started. They are hidden from Tekton and
 	// then deleted, so that it makes new ones without using a retry.
 	Withdraw []*corev1.Pod
 	Delete   []*corev1.Pod
+
+	// RunStatus is what the run's status should be, or nil. Only its times and its message differ.
+	RunStatus *tektonv1.PipelineRunStatus
+
+	// Ask has top-ups to create, and Drop those to delete.
+	Ask, Drop []*kueue.Workload
+	Waits     []Wait
+	// Admission is what the Workload's admission should be, or nil. Nothing else in the plan depends on its being written.
+	Admission *kueue.Admission
+	// AdmissionCanWait says that it only marks quota as idle.
+	AdmissionCanWait bool
 
 	// PodSets is what the Workload should ask for. It can take effect only while no quota is reserved.
 	PodSets     []kueue.PodSet
@@ -71,29 +84,82 @@ type planner struct {
 	*State
 	Plan
 	tasks tasks
+
+	// next is the Workload with the plan's own copy of the admission. These three are set only if it has quota.
+	next   *kueue.Workload
+	shares []*share
+	lender *share
+	// loan is what the lender's borrowers request together.
+	loan map[corev1.ResourceName]int64
+	// starved says that nothing of the run is running, and that a task has found no quota.
+	starved bool
+	yields  bool
 }
 
 // Decide returns what to do about the state.
 func Decide(s *State) Plan {
 	p := &planner{State: s, tasks: groupTasks(s)}
+	p.yields = p.yieldsToChild()
 	p.observePods()
 	p.sizePodSets()
-	p.reclaim()
 	p.stopTasks()
-	switch {
-	case revoked(s.Workload) || Over(s.Run):
-	case reservedForEarlierSize(s.Workload):
-		p.Resize = "it was admitted just as it was resized"
-	case Admitted(s.Workload) && s.Placements != nil:
-		p.checkPodSets()
-		p.startTasks()
+	if s.Workload != nil && workload.HasQuotaReservation(s.Workload) {
+		p.shareQuota()
+	} else {
+		p.askForQuota()
 	}
+	p.reclaim()
 	p.restartClocks()
+	p.enforceTimeouts()
+	p.checkPodsReady()
 	if p.PodSets != nil {
 		// Last, because the steps above pair these PodSets with the Workload's by position.
 		sizing.Order(p.PodSets)
 	}
 	return p.Plan
+}
+
+// proceeds reports whether tasks may start.
+func (p *planner) proceeds() bool {
+	return Admitted(p.Workload) && !Over(p.Run) && p.Placements != nil && !reservedForEarlierSize(p.Workload)
+}
+
+// shareQuota decides what to release, lend, ask for and give back.
+func (p *planner) shareQuota() {
+	if reservedForEarlierSize(p.Workload) {
+		// The admission may not even list the same PodSets.
+		if !revoked(p.Workload) && !Over(p.Run) {
+			p.Resize = "it was admitted just as it was resized"
+		}
+		p.askForQuota()
+		return
+	}
+	p.listShares()
+	var assistantsPlaced bool
+	if p.proceeds() {
+		p.checkPodSets()
+		if p.Reservation == tekton.RunOnly {
+			p.startUncounted()
+			return
+		}
+		assistantsPlaced = p.startAssistants()
+	}
+	p.foldTopUps()
+	p.chargeLivePods()
+	if p.proceeds() {
+		p.assignOwnQuota()
+		p.lendIdleQuota()
+	}
+	p.askForQuota()
+	p.settleAdmission()
+	if p.proceeds() {
+		p.startTasks(assistantsPlaced)
+	}
+	if Admitted(p.Workload) {
+		for _, sh := range p.shares {
+			p.interrupt(sh)
+		}
+	}
 }
 
 func (p *planner) eachMember(visit func(*task, *member)) {
@@ -106,84 +172,29 @@ func (p *planner) eachMember(visit func(*task, *member)) {
 
 func (p *planner) observePods() {
 	p.Ended = Over(p.Run)
-	var anyStarted bool
 	for i := range p.TaskPods {
 		pod := &p.TaskPods[i]
 		p.Active = p.Active || IsLive(pod)
 		p.Ended = p.Ended && (!IsLive(pod) || pod.DeletionTimestamp != nil)
-		anyStarted = anyStarted || !IsGated(pod) && hasStarted(pod)
 	}
-	// Tasks that are not due yet have no Pod, and must not make a long pipeline look stuck.
+}
+
+// checkPodsReady does not let tasks that are not due, or that wait for quota, make a run look stuck.
+func (p *planner) checkPodsReady() {
+	anyStarted := slices.ContainsFunc(p.TaskPods, func(pod corev1.Pod) bool { return !IsGated(&pod) && hasStarted(&pod) })
 	needsNoPod := len(p.Run.Status.ChildReferences) > 0 && !slices.ContainsFunc(p.TaskRuns, func(taskRun tektonv1.TaskRun) bool { return !taskRun.IsDone() })
-	p.PodsReady = (anyStarted || needsNoPod) && !slices.ContainsFunc(p.TaskPods, isUnschedulable) && !slices.ContainsFunc(p.Assistants, isUnschedulable)
+	wasReady := p.Workload != nil && meta.IsStatusConditionTrue(p.Workload.Status.Conditions, kueue.WorkloadPodsReady)
+	p.PodsReady = (anyStarted || needsNoPod || wasReady || p.starved) &&
+		!slices.ContainsFunc(p.TaskPods, isUnschedulable) && !slices.ContainsFunc(p.Assistants, isUnschedulable)
 }
 
-// Stops reports whether the run's owner wants the task not to start.
-func Stops(run *tektonv1.PipelineRun, task string) bool {
-	// Finally tasks are known only once Tekton has stored the pipeline.
-	if spec := run.Status.PipelineSpec; spec != nil && task != "" && (run.IsGracefullyCancelled() || run.IsGracefullyStopped()) {
-		return !slices.ContainsFunc(spec.Finally, func(last tektonv1.PipelineTask) bool { return last.Name == task })
+// elapsed reports whether so much time has passed, and otherwise has the run looked at again when it has.
+func (p *planner) elapsed(since time.Time, duration time.Duration) bool {
+	left := duration - p.Now.Sub(since)
+	if left > 0 {
+		p.recheck(left)
 	}
-	return run.IsCancelled()
-}
-
-func (p *planner) stopTasks() {
-	p.eachMember(func(t *task, m *member) {
-		// Tekton counts a held TaskRun as running, and would leave it behind or wait for it.
-		if m.held() && Stops(p.Run, t.name) || m.wantsToRun() && len(m.live) == 0 && Over(p.Run) {
-			p.Cancel = append(p.Cancel, m.taskRun)
-		}
-		if m.taskRun != nil && m.taskRun.IsDone() {
-			p.Delete = append(p.Delete, m.gated...)
-		}
-	})
-	for i := range p.TaskPods {
-		pod := &p.TaskPods[i]
-		_, visible := pod.Labels[ManagedByLabel]
-		switch {
-		case !IsLive(pod) || pod.DeletionTimestamp != nil:
-		case !visible:
-			// A withdrawal that was cut short.
-			p.Delete = append(p.Delete, pod)
-		case !Admitted(p.Workload) && !hasStarted(pod):
-			// A Pod that cannot be scheduled would never end, and would hold up the eviction for ever.
-			p.Withdraw = append(p.Withdraw, pod)
-		case revoked(p.Workload):
-			p.Delete = append(p.Delete, pod)
-		}
-	}
-	for i := range p.Assistants {
-		if pod := &p.Assistants[i]; !Admitted(p.Workload) && IsLive(pod) && pod.DeletionTimestamp == nil && pod.Spec.NodeName == "" {
-			p.Delete = append(p.Delete, pod)
-		}
-	}
-}
-
-// A shorter wait is not worth a write.
-const negligibleWait = 5 * time.Second
-
-// restartClocks looks after TaskRuns that were released and whose Pod is gated: a retry, a withdrawn Pod or an oversized one.
-func (p *planner) restartClocks() {
-	p.eachMember(func(_ *task, m *member) {
-		taskRun := m.taskRun
-		if !m.wantsToRun() || len(m.gated) == 0 || Over(p.Run) || taskRun.Status.StartTime == nil || taskRun.Spec.Timeout == nil || taskRun.Spec.Timeout.Duration <= 0 {
-			return
-		}
-		// The start time is kept in whole seconds.
-		allowed := max(taskRun.Spec.Timeout.Duration/2, time.Second)
-		ungated := slices.ContainsFunc(p.Ungate, func(u Ungating) bool { return u.Pod == m.gated[0] })
-		if ungated {
-			allowed = min(allowed, negligibleWait)
-		}
-		left := allowed - p.Now.Sub(taskRun.Status.StartTime.Time)
-		if left <= 0 {
-			p.RestartClock = append(p.RestartClock, taskRun)
-			left = allowed
-		}
-		if !ungated {
-			p.recheck(left)
-		}
-	})
+	return left <= 0
 }
 
 func (p *planner) recheck(after time.Duration) {

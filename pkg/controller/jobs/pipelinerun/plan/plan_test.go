@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -11,8 +13,10 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 )
@@ -21,7 +25,7 @@ import (
 func admittedRun() *State {
 	run := testingrun.MakePipelineRun("run", "ns", testingrun.MakeTask("a", ""), testingrun.MakeTask("m", "")).Finally(testingrun.MakeTask("z", "")).Obj()
 	run.Status.PipelineSpec = run.Spec.PipelineSpec
-	s := &State{Now: now, Run: run, Workload: &kueue.Workload{Spec: kueue.WorkloadSpec{PodSets: []kueue.PodSet{
+	s := &State{Now: now, Run: run, Reservation: tekton.AllTasks, Workload: &kueue.Workload{Spec: kueue.WorkloadSpec{PodSets: []kueue.PodSet{
 		podSet("pipelinerun", 1, "0"), podSet("a", 1, "1"), podSet("m", 2, "1"), podSet("z", 1, "1"),
 	}}}}
 	s.admit()
@@ -66,6 +70,24 @@ func summary(p *Plan) string {
 	}
 	addPods("withdraw", p.Withdraw...)
 	addPods("delete", p.Delete...)
+	for _, topUp := range p.Ask {
+		words = append(words, fmt.Sprintf("ask:%s=%d", topUp.Spec.PodSets[0].Name, topUp.Spec.PodSets[0].Count))
+	}
+	for _, topUp := range p.Drop {
+		words = append(words, fmt.Sprint("drop:", topUp.Spec.PodSets[0].Name))
+	}
+	if p.Admission != nil {
+		var held []string
+		for _, a := range p.Admission.PodSetAssignments[1:] {
+			if *a.Count > 0 {
+				held = append(held, fmt.Sprintf("%s=%d/%d/%d", a.Name, *a.Count, ptr.Deref(a.BusyCount, 0), ptr.Deref(a.IdleCount, 0)))
+			}
+		}
+		words = append(words, map[bool]string{false: "admit:", true: "later:"}[p.AdmissionCanWait]+strings.Join(held, ","))
+	}
+	for _, wait := range p.Waits {
+		words = append(words, "wait:"+wait.Task)
+	}
 	for _, entry := range p.Reclaimable {
 		words = append(words, fmt.Sprintf("reclaim:%s=%d", entry.Name, entry.Count))
 	}
@@ -218,18 +240,24 @@ func TestDecide(t *testing.T) {
 	}
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {
-			s, untouched := admittedRun(), admittedRun()
+			s := admittedRun()
 			tc.setup(s)
-			tc.setup(untouched)
-			p := Decide(s)
-			if got := summary(&p); got != tc.want {
-				t.Errorf("got %q, want %q", got, tc.want)
-			}
-			ignoreClock := cmp.FilterPath(func(path cmp.Path) bool { return strings.HasSuffix(path.String(), "Time") }, cmp.Ignore())
-			if diff := cmp.Diff(untouched, s, ignoreClock); diff != "" {
-				t.Errorf("the state was changed:\n%s", diff)
-			}
+			expectPlan(t, s, tc.want)
 		})
+	}
+}
+
+func expectPlan(t *testing.T, s *State, want string) {
+	t.Helper()
+	before, err := json.Marshal(s)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := summary(new(Decide(s))); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if after, _ := json.Marshal(s); !bytes.Equal(before, after) {
+		t.Errorf("the state was changed:\n%s", cmp.Diff(before, after))
 	}
 }
 

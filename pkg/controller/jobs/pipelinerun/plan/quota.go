@@ -1,11 +1,13 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
 
@@ -19,26 +21,43 @@ func (t *task) need(count int32) int32 {
 	return count
 }
 
+// needOf is what the task, and those that borrow from it, may still use.
+func (p *planner) needOf(sh *share) int32 {
+	need := sh.task.need(sh.PodSet.Count)
+	if p.yields && !sh.moves || Over(p.Run) || p.Run.IsCancelled() {
+		need = min(need, max(sh.task.unfinished(), sh.task.livePods()))
+	}
+	return min(sh.PodSet.Count, need+sh.lent)
+}
+
 // reclaim gives back what finished and skipped tasks no longer use.
 func (p *planner) reclaim() {
 	if p.Workload == nil || p.KeepsQuota {
 		return
 	}
-	yields := p.yieldsToChild()
-	for _, podSet := range p.Workload.Spec.PodSets[1:] {
-		t := p.tasks.get(string(podSet.Name))
-		need := t.need(podSet.Count)
-		if yields || Over(p.Run) || p.Run.IsCancelled() {
-			need = min(need, max(t.unfinished(), t.livePods()))
+	shares, current := p.shares, p.Workload.Status.ReclaimablePods
+	if !workload.HasQuotaReservation(p.Workload) {
+		current = nil
+	}
+	if shares == nil {
+		for i := 1; i < len(p.Workload.Spec.PodSets); i++ {
+			podSet := &p.Workload.Spec.PodSets[i]
+			shares = append(shares, &share{Holding: elastic.Holding{PodSet: podSet}, task: p.tasks.get(string(podSet.Name))})
 		}
-		count := podSet.Count - need
-		if workload.HasQuotaReservation(p.Workload) {
-			// What was given back may belong to another Workload by now.
-			count = max(count, reclaimed(p.Workload.Status.ReclaimablePods, podSet.Name))
+	}
+	for _, sh := range shares {
+		// What was given back may belong to another Workload by now.
+		if count := max(sh.PodSet.Count-p.needOf(sh), reclaimed(current, sh.PodSet.Name)); count > 0 {
+			p.Reclaimable = append(p.Reclaimable, kueue.ReclaimablePod{Name: sh.PodSet.Name, Count: count})
 		}
-		if count > 0 {
-			p.Reclaimable = append(p.Reclaimable, kueue.ReclaimablePod{Name: podSet.Name, Count: count})
-		}
+	}
+	// The counts above take the new admission for granted, and that is another write.
+	awaitsAdmission := p.Admission != nil && !p.AdmissionCanWait
+	// A task that held nothing is not worth a write until the run is about to queue again.
+	freesNothing := p.shares != nil && Admitted(p.Workload) && p.Resize == "" &&
+		!slices.ContainsFunc(shares, func(sh *share) bool { return !sh.free && p.needOf(sh) < p.held(sh) })
+	if awaitsAdmission || freesNothing {
+		p.Reclaimable = current
 	}
 }
 
@@ -48,61 +67,66 @@ const childPatience = 3 * time.Second
 // yieldsToChild reports whether to give back the quota of tasks that are not
 // due. Parents that sat on it could leave their children none for ever.
 func (p *planner) yieldsToChild() bool {
-	if p.ChildQueued.IsZero() || !Admitted(p.Workload) {
-		return false
-	}
-	left := childPatience - p.Now.Sub(p.ChildQueued)
-	if left > 0 {
-		p.recheck(left)
-	}
-	return left <= 0
+	return !p.ChildQueued.IsZero() && Admitted(p.Workload) && p.elapsed(p.ChildQueued, childPatience)
 }
 
-func reclaimed(reclaimable []kueue.ReclaimablePod, name kueue.PodSetReference) int32 {
-	for _, entry := range reclaimable {
-		if entry.Name == name {
-			return entry.Count
-		}
+// kept returns how much of a task's quota the run goes on holding.
+func (p *planner) kept(sh *share) int32 {
+	held := min(p.allowed(sh), p.needOf(sh))
+	switch {
+	case !sh.moves:
+		return held
+	case p.starved || p.yields || p.Resize != "" || !Admitted(p.Workload):
+		// Two runs that each sat on what the other waits for would wait for ever.
+		return min(held, sh.inUse())
+	case sh.FoldedTopUp != nil:
+		return min(held, max(sh.inUse(), ptr.Deref(sh.PodSet.InitialCount, sh.PodSet.Count)))
 	}
-	return 0
+	return held
 }
 
-// held returns how many Pods of a PodSet the admitted Workload has quota for, once the plan is applied.
-func (p *planner) held(index int) int32 {
-	podSet := &p.Workload.Spec.PodSets[index]
-	admitted := ptr.Deref(p.Workload.Status.Admission.PodSetAssignments[index].Count, podSet.Count)
-	return min(admitted, podSet.Count-reclaimed(p.Reclaimable, podSet.Name))
-}
-
-// startTasks releases TaskRuns and ungates Pods within what is held. Counting
-// Pods is what prevents an overrun. Counting TaskRuns keeps their timeouts from starting early.
-func (p *planner) startTasks() {
-	assistantsPlaced := p.startAssistants()
-	for i := 1; i < len(p.Workload.Spec.PodSets); i++ {
-		podSet := &p.Workload.Spec.PodSets[i]
-		t := p.tasks.get(string(podSet.Name))
-		if len(t.members) == 0 || p.Run.IsCancelled() {
+// settleAdmission works out the held, busy and idle counts, and whether the Workload must be told.
+func (p *planner) settleAdmission() {
+	var differs, urgent bool
+	for _, sh := range p.shares {
+		shrinking := sh.ReclaimTargetCount != nil
+		if sh.free || !sh.moves && !shrinking {
 			continue
 		}
-		placement, ok := p.placement(i, assistantsPlaced)
-		if !ok {
-			continue
+		// What will be held once finished tasks have been reclaimed.
+		held := p.held(sh)
+		if !p.KeepsQuota {
+			held = min(held, p.needOf(sh))
 		}
-		freePods := p.held(i) - t.livePods()
-		freeTaskRuns := p.held(i) - t.count(func(m *member) bool { return len(m.live) > 0 || m.wantsToRun() && !m.held() })
-		for _, m := range t.members {
-			switch {
-			case m.held():
-				if freeTaskRuns > 0 && p.Resize == "" && !Stops(p.Run, t.name) {
-					p.Release = append(p.Release, m.taskRun)
-					freeTaskRuns--
-				}
-			// Pods that fit start even before a resize, or members that need different flavors would take turns for ever.
-			case m.wantsToRun() && len(m.gated) > 0 && freePods > 0 && misfit(m.gated[0], podSet, placement) == "":
-				p.Ungate = append(p.Ungate, Ungating{Pod: m.gated[0], Placement: placement})
-				p.Active = true
-				freePods--
-			}
+		if kept := p.kept(sh); sh.excess == 0 && (shrinking || kept < held) {
+			sh.Lower(kept)
+			held, urgent = kept, true
 		}
+		busy := sh.inUse()
+		if p.interruptible(sh.task) {
+			busy = sh.lent
+		}
+		busy = min(busy, held, p.allowed(sh))
+		idle := max(0, held-sh.inUse())
+		wasBusy := min(ptr.Deref(sh.BusyCount, 0), held)
+		wasIdle := min(ptr.Deref(sh.IdleCount, 0), held-wasBusy)
+		sh.BusyCount, sh.IdleCount = positive(busy), positive(idle)
+
+		sh.unrecorded = sh.folded || busy > wasBusy
+		// Quota that has only fallen idle is usually needed again within moments.
+		urgent = urgent || sh.unrecorded || idle < wasIdle || busy+idle < wasBusy+wasIdle
+		differs = differs || busy != wasBusy || idle != wasIdle
 	}
+	// With no live Pod, a run that must queue again gives up its whole admission.
+	leaves := !p.Active && (p.Resize != "" || !Admitted(p.Workload)) && !slices.ContainsFunc(p.shares, func(sh *share) bool { return len(sh.starting) > 0 })
+	if (urgent || differs) && !leaves && !revoked(p.Workload) && !p.Ended {
+		p.Admission, p.AdmissionCanWait = p.next.Status.Admission, !urgent
+	}
+}
+
+func positive(count int32) *int32 {
+	if count > 0 {
+		return &count
+	}
+	return nil
 }

@@ -16,10 +16,12 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/podset"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
 	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
+	"sigs.k8s.io/kueue/pkg/workload"
 )
 
 // sizePodSets corrects the PodSets by what the run's Pods have shown. A Workload's PodSets only ever grow.
@@ -37,6 +39,9 @@ func (p *planner) sizePodSets() {
 		// A Workload cannot be created with reclaimable Pods.
 		for i := 1; i < len(p.PodSets); i++ {
 			p.PodSets[i].Count = p.tasks.get(string(p.PodSets[i].Name)).need(p.PodSets[i].Count)
+			if initial := p.PodSets[i].InitialCount; initial != nil {
+				*initial = min(*initial, p.PodSets[i].Count)
+			}
 		}
 	default:
 		return
@@ -46,6 +51,19 @@ func (p *planner) sizePodSets() {
 		fitTask(&p.PodSets[i], p.tasks.get(string(p.PodSets[i].Name)))
 	}
 	p.fitAssistants()
+	if p.Workload == nil || !workload.HasQuotaReservation(p.Workload) {
+		p.reserveReadyTask()
+	}
+}
+
+// reserveReadyTask has a paused run ask for its next task, so that it comes back only when it can go on.
+func (p *planner) reserveReadyTask() {
+	ready := func(podSet *kueue.PodSet) bool {
+		return p.tasks.get(string(podSet.Name)).count((*member).wantsToRun) > 0
+	}
+	if p.Reservation != tekton.AllTasks && slices.ContainsFunc(p.PodSets[1:], func(podSet kueue.PodSet) bool { return ready(&podSet) }) {
+		sizing.ReserveLargest(p.PodSets, ready)
+	}
 }
 
 // MarkResize notes on a Workload that its spec is about to be updated.
@@ -95,18 +113,27 @@ func (p *planner) checkPodSets() {
 	if _, hasSlot := current[0].Template.Spec.Containers[0].Resources.Requests[tekton.RunResource]; p.WantsSlot && !hasSlot && p.Run.IsPending() {
 		p.Resize = fmt.Sprintf("the ClusterQueue now limits %s", tekton.RunResource)
 	}
-	for i := 1; i < len(current); i++ {
-		t := p.tasks.get(string(current[i].Name))
-		if p.held(i) == 0 && t.count(func(m *member) bool { return m.wantsToRun() && !Stops(p.Run, t.name) }) > 0 {
-			p.Resize = cmp.Or(p.Resize, fmt.Sprintf("task %q is ready and holds no quota", current[i].Name))
+	for _, sh := range p.shares {
+		t := sh.task
+		canTopUp := sh.moves && elastic.Remaining(p.Workload, sh.PodSet) > 0
+		if p.held(sh) == 0 && !canTopUp && t.count(func(m *member) bool { return m.wantsToRun() && !Stops(p.Run, t.name) }) > 0 {
+			p.Resize = cmp.Or(p.Resize, fmt.Sprintf("task %q is ready and holds no quota", sh.Name))
 		}
 		for _, m := range t.members {
 			if m.wantsToRun() && len(m.gated) > 0 {
-				placement, _ := p.placement(i, true)
-				p.noteMisfit(i, fmt.Sprintf("task %q", current[i].Name), misfit(m.gated[0], &current[i], placement))
+				p.noteMisfit(sh.index, fmt.Sprintf("task %q", sh.Name), p.misfitIn(sh, m.gated[0]))
 			}
 		}
 	}
+}
+
+// misfitIn judges a Pod's placement only once its task's flavor is settled.
+func (p *planner) misfitIn(sh *share, pod *corev1.Pod) string {
+	var placement podset.PodSetInfo
+	if p.held(sh) > 0 && !sh.folded || sizing.SharesAssistantNode(sh.PodSet) {
+		placement, _ = p.placement(sh.index, true)
+	}
+	return misfit(pod, sh.PodSet, placement)
 }
 
 // noteMisfit asks for a resize only if that would change the PodSet, or the run would be requeued for ever.

@@ -13,6 +13,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/podset"
 	utilpod "sigs.k8s.io/kueue/pkg/util/pod"
 	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
@@ -29,9 +30,18 @@ type State struct {
 	// Sized is a fresh sizing of the run. It is needed where the Workload is missing or lacks a task.
 	Sized []kueue.PodSet
 
+	// TopUps are those that the Workload owns.
+	TopUps []kueue.Workload
+	// Neighbors are the Workloads admitted by the same ClusterQueue. They are needed only if MayStall.
+	Neighbors []kueue.Workload
+
 	TaskRuns   []tektonv1.TaskRun
 	TaskPods   []corev1.Pod
 	Assistants []corev1.Pod
+
+	Settings     settings.Settings
+	Reservation  tekton.Reservation
+	DrainTimeout *metav1.Duration
 
 	// WantsSlot says that the run must ask for tekton.RunResource.
 	WantsSlot bool
@@ -39,6 +49,12 @@ type State struct {
 	ChildQueued time.Time
 	// KeepsQuota says that the ReclaimablePods gate is off.
 	KeepsQuota bool
+	// FixedCounts says that the ClusterQueue or the feature gate allows no top-ups.
+	FixedCounts bool
+	// CountsPods says that the ClusterQueue has a quota of "pods".
+	CountsPods bool
+	// NoPartialAdmission says that a top-up gets all that it asks for, or nothing.
+	NoPartialAdmission bool
 }
 
 // member is one TaskRun of a task.
@@ -46,8 +62,8 @@ type member struct {
 	name string
 	// taskRun is nil if the run refers to it and it is not visible.
 	taskRun *tektonv1.TaskRun
-	live    []*corev1.Pod
-	gated   []*corev1.Pod
+	// pods has all its Pods, including those that have ended.
+	pods, live, gated []*corev1.Pod
 }
 
 // wantsToRun reports whether Tekton would run a Pod for the member, now or on a retry.
@@ -122,8 +138,12 @@ func groupTasks(s *State) tasks {
 	for i := range s.TaskPods {
 		pod := &s.TaskPods[i]
 		owner := metav1.GetControllerOfNoCopy(pod)
-		switch m := members[owner.Name]; {
-		case m == nil:
+		m := members[owner.Name]
+		if m == nil {
+			continue
+		}
+		m.pods = append(m.pods, pod)
+		switch {
 		case IsLive(pod):
 			m.live = append(m.live, pod)
 		case awaitsUngating(pod) && m.taskRun != nil && m.taskRun.UID == owner.UID:
@@ -156,6 +176,12 @@ func IsGated(pod *corev1.Pod) bool { return utilpod.HasGate(pod, tekton.Scheduli
 // IsLive reports whether the Pod uses quota: it may be scheduled, and it has not ended.
 func IsLive(pod *corev1.Pod) bool { return !IsGated(pod) && !utilpod.IsTerminated(pod) }
 
+// isHidden reports whether the Pod is being withdrawn.
+func isHidden(pod *corev1.Pod) bool {
+	_, visible := pod.Labels[ManagedByLabel]
+	return !visible
+}
+
 func awaitsUngating(pod *corev1.Pod) bool {
 	return IsGated(pod) && pod.DeletionTimestamp == nil && !utilpod.IsTerminated(pod)
 }
@@ -186,7 +212,7 @@ func Settled(s *State) func(task string) bool {
 // Tekton reads a local Pipeline again at the start, and it may have been edited since the sizing.
 func UnsizedTask(s *State) string {
 	spec := s.Run.Status.PipelineSpec
-	if spec == nil || s.Workload == nil {
+	if spec == nil || s.Workload == nil || s.Reservation == tekton.RunOnly {
 		return ""
 	}
 	for _, list := range [][]tektonv1.PipelineTask{spec.Tasks, spec.Finally} {

@@ -114,6 +114,7 @@ func (v *variables) applyToTask(task tektonv1.PipelineTask) *tektonv1.PipelineTa
 		task.TaskRef.Name = v.applyString(task.TaskRef.Name)
 		task.TaskRef.Params = v.apply(task.TaskRef.Params)
 	}
+	task.When = task.When.DeepCopy().ReplaceVariables(v.strings, v.arrays)
 	if task.IsMatrixed() {
 		task.Matrix = task.Matrix.DeepCopy()
 		task.Matrix.Params = v.apply(task.Matrix.Params)

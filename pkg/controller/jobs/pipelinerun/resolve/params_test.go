@@ -42,7 +42,7 @@ func TestPipelineTasksSubstitutesParams(t *testing.T) {
 				run.Spec.PipelineSpec.Params = append(run.Spec.PipelineSpec.Params, tektonv1.ParamSpec{Name: one.Name, Default: &one.Value})
 			}
 			before := run.DeepCopy()
-			tasks, err := (&Resolver{Run: run}).PipelineTasks(t.Context())
+			tasks, err := (&Resolver{Run: run}).Pipeline(t.Context())
 			if diff := cmp.Diff(before, run); diff != "" {
 				t.Errorf("the run was changed:\n%s", diff)
 			}

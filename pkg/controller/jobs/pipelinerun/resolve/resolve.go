@@ -29,9 +29,9 @@ type Resolver struct {
 	RetryBefore time.Time
 }
 
-// PipelineTasks returns the run's ordinary and finally tasks, with params substituted.
+// Pipeline returns the run's ordinary and finally tasks, with params substituted and no specs yet.
 // The context must carry Tekton's configuration.
-func (r *Resolver) PipelineTasks(ctx context.Context) ([]tektonv1.PipelineTask, error) {
+func (r *Resolver) Pipeline(ctx context.Context) ([]sizing.Task, error) {
 	name, spec, err := r.pipeline(ctx)
 	if err != nil {
 		return nil, describe(err, tektonv1.PipelineRunReasonCouldntGetPipeline, "pipelineRef")
@@ -40,9 +40,9 @@ func (r *Resolver) PipelineTasks(ctx context.Context) ([]tektonv1.PipelineTask, 
 	if err := vars.addDefaults(spec.Params, r.Run.Spec.Params); err != nil {
 		return nil, &Error{Reason: tektonv1.PipelineRunReasonFailedValidation, Permanent: true, Message: err.Error()}
 	}
-	tasks := slices.Concat(spec.Tasks, spec.Finally)
-	for i := range tasks {
-		tasks[i] = *vars.applyToTask(tasks[i])
+	var tasks []sizing.Task
+	for i, task := range slices.Concat(spec.Tasks, spec.Finally) {
+		tasks = append(tasks, sizing.Task{PipelineTask: vars.applyToTask(task), Finally: i >= len(spec.Tasks)})
 	}
 	return tasks, nil
 }
@@ -73,13 +73,9 @@ func (r *Resolver) pipeline(ctx context.Context) (string, *tektonv1.PipelineSpec
 	return pipeline.Name, &pipeline.Spec, err
 }
 
-// Tasks finds the spec of each task that has a Pod, except for those that omit accepts.
+// FindSpecs sets the spec of each task that has a Pod, except for those that omit accepts.
 // It reports every failing reference at once.
-func (r *Resolver) Tasks(ctx context.Context, pipelineTasks []tektonv1.PipelineTask, omit func(task string) bool) ([]sizing.Task, error) {
-	tasks := make([]sizing.Task, len(pipelineTasks))
-	for i := range tasks {
-		tasks[i].PipelineTask = &pipelineTasks[i]
-	}
+func (r *Resolver) FindSpecs(ctx context.Context, tasks []sizing.Task, omit func(task string) bool) error {
 	// No answer is fetched until all are there, or each new one would have the earlier ones fetched again.
 	for _, step := range []func(context.Context, *sizing.Task) error{r.startTask, r.finishTask} {
 		errs := make([]error, len(tasks))
@@ -89,10 +85,10 @@ func (r *Resolver) Tasks(ctx context.Context, pipelineTasks []tektonv1.PipelineT
 			}
 		})
 		if err := combine(slices.Concat(errs, []error{ctx.Err()})); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return tasks, nil
+	return nil
 }
 
 func hasPod(task *tektonv1.PipelineTask) bool {

@@ -26,10 +26,17 @@ type Settings struct {
 	Requests corev1.ResourceList
 	// MaxParallel caps the count of matrix tasks, by name.
 	MaxParallel map[string]int32
-	// Interruptible holds task names. It is empty for "*".
-	Interruptible []string
-	// Warnings names the annotations that are valid but have no effect.
-	Warnings []string
+	// Reservation is empty if the run names none.
+	Reservation tekton.Reservation
+	// Interruptible holds task names. It is empty for "*", which sets AllInterruptible.
+	Interruptible       []string
+	AllInterruptible    bool
+	TimeoutExcludesWait bool
+}
+
+// Interrupts reports whether the annotations let preemption stop the task.
+func (s *Settings) Interrupts(task string) bool {
+	return s.AllInterruptible || slices.Contains(s.Interruptible, task)
 }
 
 // Owns reports whether Parse reads the annotation.
@@ -65,22 +72,9 @@ func parserFor(key string) func(s *Settings, key, value string) error {
 	return nil
 }
 
-func (s *Settings) warnf(key, format string, args ...any) {
-	s.Warnings = append(s.Warnings, key+" has no effect: "+fmt.Sprintf(format, args...))
-}
-
-func (s *Settings) parseReservation(key, value string) error {
-	is := func(r tekton.Reservation) bool { return strings.EqualFold(value, string(r)) }
-	switch {
-	case is(tekton.AllTasks):
-	case is(tekton.LargestTask), is(tekton.OnDemand):
-		s.warnf(key, "every run reserves %s", tekton.AllTasks)
-	case is(tekton.RunOnly):
-		return fmt.Errorf("this Kueue does not allow runs whose tasks go uncounted; use %s", tekton.AllTasks)
-	default:
-		return fmt.Errorf("must be %s, %s or %s", tekton.AllTasks, tekton.LargestTask, tekton.OnDemand)
-	}
-	return nil
+func (s *Settings) parseReservation(_, value string) (err error) {
+	s.Reservation, err = tekton.ParseReservation(value)
+	return err
 }
 
 func (s *Settings) parseMaxParallel(_, value string) error {
@@ -101,8 +95,8 @@ func (s *Settings) parseMaxParallel(_, value string) error {
 	return nil
 }
 
-func (s *Settings) parseInterruptible(key, value string) error {
-	if value != "*" {
+func (s *Settings) parseInterruptible(_, value string) error {
+	if s.AllInterruptible = value == "*"; !s.AllInterruptible {
 		tasks := splitList(value)
 		for _, task := range tasks {
 			if len(validation.IsDNS1123Label(task)) > 0 {
@@ -111,15 +105,14 @@ func (s *Settings) parseInterruptible(key, value string) error {
 		}
 		s.Interruptible = tasks
 	}
-	s.warnf(key, "preemption lets every running task finish")
 	return nil
 }
 
-func (s *Settings) parseTimeoutExcludesWait(key, value string) error {
+func (s *Settings) parseTimeoutExcludesWait(_, value string) error {
 	switch strings.ToLower(value) {
 	case "false":
 	case "true":
-		s.warnf(key, "the pipeline's timeout keeps running while a started run waits")
+		s.TimeoutExcludesWait = true
 	default:
 		return fmt.Errorf("must be %q or %q", "true", "false")
 	}

@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 
+	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 )
@@ -14,16 +14,13 @@ import (
 func TestParse(t *testing.T) {
 	const cpu = tekton.RequestsAnnotationPrefix + "cpu"
 	cases := map[string]struct {
-		key, value  string
-		want        Settings
-		wantWarning bool
-		wantErr     string
+		key, value string
+		want       Settings
+		wantErr    string
 	}{
-		"a foreign annotation":         {key: "example.com/x", value: "?"},
-		"AllTasks as typed":            {key: tekton.ReservationAnnotation, value: " alltasks\r\n"},
-		"a reservation with no effect": {key: tekton.ReservationAnnotation, value: "OnDemand", wantWarning: true},
-		"RunOnly":                      {key: tekton.ReservationAnnotation, value: "RunOnly", wantErr: "use AllTasks"},
-		"an unknown reservation":       {key: tekton.ReservationAnnotation, value: "", wantErr: "must be AllTasks"},
+		"a foreign annotation":   {key: "example.com/x", value: "?"},
+		"AllTasks as typed":      {key: tekton.ReservationAnnotation, value: " alltasks\r\n", want: Settings{Reservation: tekton.AllTasks}},
+		"an unknown reservation": {key: tekton.ReservationAnnotation, value: "", wantErr: "must be AllTasks"},
 		"max-parallel as typed": {
 			key: tekton.MaxParallelAnnotation, value: "Build = 4,\r\n test=2\r\nlint=1,",
 			want: Settings{MaxParallel: map[string]int32{"build": 4, "test": 2, "lint": 1}},
@@ -32,10 +29,10 @@ func TestParse(t *testing.T) {
 		"max-parallel with no task":  {key: tekton.MaxParallelAnnotation, value: "4", wantErr: "a task name and a count"},
 		"max-parallel that wraps":    {key: tekton.MaxParallelAnnotation, value: "a=4294967297", wantErr: "a task name and a count"},
 		"max-parallel with a repeat": {key: tekton.MaxParallelAnnotation, value: "a=1,A=2", wantErr: "twice"},
-		"interruptible tasks":        {key: tekton.InterruptibleTasksAnnotation, value: "a, B", want: Settings{Interruptible: []string{"a", "b"}}, wantWarning: true},
-		"every task interruptible":   {key: tekton.InterruptibleTasksAnnotation, value: " * ", wantWarning: true},
+		"interruptible tasks":        {key: tekton.InterruptibleTasksAnnotation, value: "a, B", want: Settings{Interruptible: []string{"a", "b"}}},
+		"every task interruptible":   {key: tekton.InterruptibleTasksAnnotation, value: " * ", want: Settings{AllInterruptible: true}},
 		"a star among names":         {key: tekton.InterruptibleTasksAnnotation, value: "a,*", wantErr: "not a task name"},
-		"timeout-excludes-wait":      {key: tekton.TimeoutExcludesWaitAnnotation, value: "True", wantWarning: true},
+		"timeout-excludes-wait":      {key: tekton.TimeoutExcludesWaitAnnotation, value: "True", want: Settings{TimeoutExcludesWait: true}},
 		"not a boolean":              {key: tekton.TimeoutExcludesWaitAnnotation, value: "1", wantErr: `"true" or "false"`},
 		"a request":                  {key: cpu, value: " 500m ", want: Settings{Requests: testingrun.Resources("cpu=500m")}},
 		"a negative request":         {key: cpu, value: "-1", wantErr: "not negative"},
@@ -46,11 +43,8 @@ func TestParse(t *testing.T) {
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {
 			got, errs := Parse(map[string]string{tc.key: tc.value})
-			if diff := cmp.Diff(tc.want, got, cmpopts.IgnoreFields(Settings{}, "Warnings")); diff != "" {
+			if diff := cmp.Diff(tc.want, got); diff != "" {
 				t.Errorf("settings (-want +got):\n%s", diff)
-			}
-			if (len(got.Warnings) > 0) != tc.wantWarning {
-				t.Errorf("warnings are %q, want any: %t", got.Warnings, tc.wantWarning)
 			}
 			if tc.wantErr == "" && len(errs) > 0 {
 				t.Errorf("unexpected errors: %v", errs)
@@ -71,5 +65,31 @@ func TestCheckTasks(t *testing.T) {
 	}
 	if diff := cmp.Diff([]any{"absent", "single", "gone"}, got); diff != "" {
 		t.Errorf("refused names (-want +got):\n%s", diff)
+	}
+}
+
+func TestReservationFor(t *testing.T) {
+	type config = configapi.PipelineRunIntegration
+	cases := map[string]struct {
+		policy               Policy
+		named, want          tekton.Reservation
+		wantErr, wantWarning bool
+	}{
+		"the default":            {policy: Policy{Elastic: true}, want: tekton.LargestTask},
+		"the admin's, as typed":  {policy: Policy{config{Reservation: "ondemand"}, true}, want: tekton.OnDemand},
+		"the run's":              {policy: Policy{config{Reservation: "OnDemand"}, true}, named: tekton.AllTasks, want: tekton.AllTasks},
+		"RunOnly":                {policy: Policy{Elastic: true}, named: tekton.RunOnly, want: tekton.LargestTask, wantErr: true},
+		"RunOnly where allowed":  {policy: Policy{config{AllowRunOnly: true}, true}, named: tekton.RunOnly, want: tekton.RunOnly},
+		"RunOnly as the default": {policy: Policy{config{Reservation: "RunOnly"}, true}, named: tekton.RunOnly, want: tekton.RunOnly},
+		"with the gate off":      {named: tekton.OnDemand, want: tekton.AllTasks, wantWarning: true},
+	}
+	for name, tc := range cases {
+		t.Run(name, func(t *testing.T) {
+			s := &Settings{Reservation: tc.named}
+			got, err := tc.policy.ReservationFor(s)
+			if warnings := tc.policy.Warnings(s); got != tc.want || (err != nil) != tc.wantErr || (len(warnings) > 0) != tc.wantWarning {
+				t.Errorf("got %s, the error %v and the warnings %q", got, err, warnings)
+			}
+		})
 	}
 }

@@ -36,7 +36,8 @@ const (
 type Task struct {
 	*tektonv1.PipelineTask
 	// Spec is nil for a task that has no Pod of the run's: a CustomRun or a child pipeline.
-	Spec *tektonv1.TaskSpec
+	Spec    *tektonv1.TaskSpec
+	Finally bool
 }
 
 // CheckTaskCount refuses a pipeline that does not fit a Workload.

@@ -1,0 +1,35 @@
+package tekton
+
+import (
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
+)
+
+// ParseReservation ignores letter case and surrounding space.
+func ParseReservation(value string) (Reservation, error) {
+	for _, reservation := range []Reservation{AllTasks, LargestTask, OnDemand, RunOnly} {
+		if strings.EqualFold(strings.TrimSpace(value), string(reservation)) {
+			return reservation, nil
+		}
+	}
+	return "", fmt.Errorf("must be %s, %s, %s or %s", AllTasks, LargestTask, OnDemand, RunOnly)
+}
+
+// ValidateConfiguration checks integrations.pipelineRun, which may be nil.
+func ValidateConfiguration(config *configapi.PipelineRunIntegration, path *field.Path) field.ErrorList {
+	if config == nil {
+		return nil
+	}
+	var errs field.ErrorList
+	if _, err := ParseReservation(config.Reservation); err != nil && config.Reservation != "" {
+		errs = append(errs, field.Invalid(path.Child("reservation"), config.Reservation, err.Error()))
+	}
+	if timeout := config.DrainTimeout; timeout != nil && timeout.Duration < 0 {
+		errs = append(errs, field.Invalid(path.Child("drainTimeout"), timeout.Duration.String(), "must not be negative; leave it out to let running tasks finish"))
+	}
+	return errs
+}

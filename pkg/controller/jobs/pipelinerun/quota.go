@@ -1,0 +1,99 @@
+package pipelinerun
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/controller/core/indexer"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	"sigs.k8s.io/kueue/pkg/workload"
+	workloadpatching "sigs.k8s.io/kueue/pkg/workload/patching"
+)
+
+// observeQueue reads what the run's ClusterQueue allows, and the run's top-ups. These are the cache's own objects.
+func (r *Reconciler) observeQueue(ctx context.Context, s *plan.State, m *memo) error {
+	queue, err := r.clusterQueueOf(ctx, s)
+	if err != nil {
+		return err
+	}
+	// A child run could wait for ever for the slot of its parent.
+	s.WantsSlot = covers(queue, tekton.RunResource) && !isChild(s.Run)
+	s.CountsPods = covers(queue, corev1.ResourcePods)
+	if s.Workload == nil {
+		return nil
+	}
+	hasChecks := queue.Spec.AdmissionChecksStrategy != nil && len(queue.Spec.AdmissionChecksStrategy.AdmissionChecks) > 0
+	s.FixedCounts = !r.policy.Elastic || hasChecks || workload.HasQuotaReservation(s.Workload) && workload.IsAdmittedByTAS(s.Workload)
+
+	var owned kueue.WorkloadList
+	err = r.client.List(ctx, &owned, client.InNamespace(s.Run.Namespace), client.MatchingFields{indexer.OwnerReferenceUID: string(s.Workload.UID)}, client.UnsafeDisableDeepCopy)
+	if err != nil {
+		return err
+	}
+	unseen := sets.New[types.UID]()
+	for i := range owned.Items {
+		switch topUp := &owned.Items[i]; {
+		case m.dropped.Has(topUp.UID):
+			// Its quota may be another Workload's by now, so it must not be folded.
+			unseen.Insert(topUp.UID)
+		case elastic.IsTopUp(topUp):
+			s.TopUps = append(s.TopUps, *topUp)
+			delete(m.asked, topUp.Name)
+		}
+	}
+	m.dropped = unseen
+	if plan.MayStall(s) {
+		var neighbors kueue.WorkloadList
+		err = r.client.List(ctx, &neighbors, client.MatchingFields{indexer.WorkloadClusterQueueKey: queue.Name}, client.UnsafeDisableDeepCopy)
+		s.Neighbors = neighbors.Items
+	}
+	return err
+}
+
+// clusterQueueOf returns an empty queue if there is none.
+func (r *Reconciler) clusterQueueOf(ctx context.Context, s *plan.State) (*kueue.ClusterQueue, error) {
+	var localQueue kueue.LocalQueue
+	if s.Workload != nil && s.Workload.Status.Admission != nil {
+		localQueue.Spec.ClusterQueue = s.Workload.Status.Admission.ClusterQueue
+	} else if err := r.client.Get(ctx, client.ObjectKey{Namespace: s.Run.Namespace, Name: string(jobframework.QueueNameForObject(s.Run))}, &localQueue); client.IgnoreNotFound(err) != nil {
+		return nil, err
+	}
+	var queue kueue.ClusterQueue
+	return &queue, client.IgnoreNotFound(r.client.Get(ctx, client.ObjectKey{Name: string(localQueue.Spec.ClusterQueue)}, &queue, client.UnsafeDisableDeepCopy))
+}
+
+func covers(queue *kueue.ClusterQueue, name corev1.ResourceName) bool {
+	return slices.ContainsFunc(queue.Spec.ResourceGroups, func(group kueue.ResourceGroup) bool { return slices.Contains(group.CoveredResources, name) })
+}
+
+// idleDelay spares two writes of the Workload where one task follows another under the same quota.
+const idleDelay = time.Second
+
+// writeAdmission returns how soon to look again if it has put the write off.
+func (r *Reconciler) writeAdmission(ctx context.Context, job *PipelineRun, m *memo) (time.Duration, error) {
+	admission, now := job.plan.Admission, r.clock.Now()
+	if admission == nil || m.idleSince.IsZero() {
+		m.idleSince = now
+	}
+	if left := idleDelay - now.Sub(m.idleSince); admission != nil && job.plan.AdmissionCanWait && left > 0 {
+		return left, nil
+	}
+	if m.idleSince = (time.Time{}); admission == nil {
+		return 0, nil
+	}
+	// The write is conditional on the version that the plan was made for.
+	return 0, workloadpatching.PatchAdmissionStatus(ctx, r.client, job.workload, r.clock, func(wl *kueue.Workload) (bool, error) {
+		wl.Status.Admission = admission
+		return true, nil
+	})
+}

@@ -1,0 +1,109 @@
+package sizing
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
+	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
+)
+
+// RunOnlyPodSets returns the one PodSet of a run whose Pods are not counted.
+func RunOnlyPodSets(run *tektonv1.PipelineRun, s *settings.Settings) []kueue.PodSet {
+	own := newPodSet(runPodSetName, 1, run.Spec.TaskRunTemplate.PodTemplate.DeepCopy(), false)
+	own.Template.Spec.RuntimeClassName = nil
+	own.Template.Spec.Containers = []corev1.Container{container(runContainer, s.Requests.DeepCopy())}
+	return []kueue.PodSet{own}
+}
+
+// Reserve lets the held count of each task's PodSet move, and sets what admission asks for.
+func Reserve(podSets []kueue.PodSet, tasks []Task, reservation tekton.Reservation) {
+	stages := stagesOf(tasks)
+	for i := 1; i < len(podSets); i++ {
+		podSet := &podSets[i]
+		task := &tasks[slices.IndexFunc(tasks, func(task Task) bool { return task.Name == string(podSet.Name) })]
+		podSet.Downscale = &kueue.PodSetDownscale{Order: -stages[task.Name]}
+		if neverRuns(task.PipelineTask) {
+			// Or it would have a say in the flavor of the assistant's tasks.
+			podSet.InitialCount, podSet.TopologyRequest = new(int32(0)), nil
+		}
+	}
+	Order(podSets)
+	if reservation == tekton.AllTasks {
+		return
+	}
+	// Assistants that came in without a task's quota could fill the queue.
+	reserves := reservation == tekton.LargestTask || len(Assistants(&podSets[0])) > 0
+	ReserveLargest(podSets, func(podSet *kueue.PodSet) bool {
+		return reserves && podSet.InitialCount == nil && !slices.ContainsFunc(slices.Collect(maps.Keys(Requests(podSet))), utilresource.IsExtendedResourceName)
+	})
+}
+
+// ReserveLargest makes admission ask for one Pod of the largest eligible task, and for no other task.
+// Among equals that is the last to run, so that the others can use its quota first.
+func ReserveLargest(podSets []kueue.PodSet, eligible func(*kueue.PodSet) bool) {
+	var largest *kueue.PodSet
+	for i := 1; i < len(podSets); i++ {
+		podSet := &podSets[i]
+		if podSet.Downscale == nil {
+			continue
+		}
+		if podSet.Count > 0 && eligible(podSet) && (largest == nil || compareSizes(podSet, largest) >= 0) {
+			largest = podSet
+		}
+		podSet.InitialCount = new(int32(0))
+	}
+	if largest != nil {
+		largest.InitialCount = new(int32(1))
+	}
+}
+
+func compareSizes(a, b *kueue.PodSet) int {
+	x, y := Requests(a), Requests(b)
+	return cmp.Or(x.Cpu().Cmp(*y.Cpu()), x.Memory().Cmp(*y.Memory()), cmp.Compare(b.Downscale.Order, a.Downscale.Order))
+}
+
+// Requests returns what one Pod of a task's PodSet asks for.
+func Requests(podSet *kueue.PodSet) corev1.ResourceList {
+	return podSet.Template.Spec.Containers[0].Resources.Requests
+}
+
+// neverRuns reports whether a when expression is false whatever the other tasks do.
+func neverRuns(task *tektonv1.PipelineTask) bool {
+	return slices.ContainsFunc(task.When, func(when tektonv1.WhenExpression) bool {
+		return when.CEL == "" && !hasVariable(when.Input) && !slices.ContainsFunc(when.Values, hasVariable) &&
+			!tektonv1.WhenExpressions{when}.AllowsExecution(nil)
+	})
+}
+
+// stagesOf returns the length of the longest chain of tasks before each task. Finally tasks come after all others.
+func stagesOf(tasks []Task) map[string]int32 {
+	before := make(map[string][]string, len(tasks))
+	for _, task := range tasks {
+		before[task.Name] = task.Deps()
+	}
+	stages := map[string]int32{}
+	var stage func(name string) int32
+	stage = func(name string) int32 {
+		if _, seen := stages[name]; !seen {
+			// Set first, so that a cycle ends. Tekton fails such a run.
+			stages[name] = 0
+			for _, earlier := range before[name] {
+				stages[name] = max(stages[name], stage(earlier)+1)
+			}
+		}
+		return stages[name]
+	}
+	for _, task := range tasks {
+		if stage(task.Name); task.Finally {
+			stages[task.Name] = MaxTasks
+		}
+	}
+	return stages
+}
