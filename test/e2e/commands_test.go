@@ -99,9 +99,10 @@ var _ = ginkgo.Describe("The demo", long, func() {
 		ginkgo.GinkgoT().Setenv("TMPDIR", temp)
 		output, err := command("demo", append(args, "-runs=3", "-duration=1s")...)
 		gomega.Expect(err).NotTo(gomega.HaveOccurred(), output)
-		for _, want := range []string{"kubelet is simulated", "WAITING", "3 of 3 runs succeeded", "never exceeded the quota", "2 of the borrower's 10 Pods were stopped"} {
+		for _, want := range []string{"kubelet is simulated", "WAITING", "3 of 3 runs succeeded", "never exceeded the quota"} {
 			gomega.Expect(output).To(gomega.ContainSubstring(want))
 		}
+		gomega.Expect(strings.Count(output, "2 of the borrower's 10 Pods were stopped")).To(gomega.Equal(2), output)
 		gomega.Expect(processesIn(temp)).To(gomega.BeEmpty())
 		gomega.Expect(os.ReadDir(temp)).To(gomega.BeEmpty())
 	}

@@ -36,13 +36,13 @@ var _ = ginkgo.Describe("The docs", func() {
 		ns := shared.newNamespace()
 		gomega.Expect(ns.kubectl("apply", "-f", example("tekton/queues.yaml"))).To(gomega.ContainSubstring("user-queue created"))
 		var runs []*tektonv1.PipelineRun
-		for range 2 {
+		for range 3 {
 			name, err := ns.kubectl("create", "-f", example("tekton/sample-pipelinerun.yaml"), "-o", "jsonpath={.metadata.name}")
 			gomega.Expect(err).NotTo(gomega.HaveOccurred(), name)
 			runs = append(runs, &tektonv1.PipelineRun{ObjectMeta: ns.meta(strings.TrimSpace(name))})
 		}
 		ns.expectSuccess(runs...)
-		ns.expectWithin("cpu=8")
-		gomega.Expect(ns.kubectl("describe", "pipelinerun", runs[1].Name)).To(gomega.ContainSubstring("insufficient unused quota for cpu"))
+		ns.expectWithin("cpu=4")
+		gomega.Expect(ns.kubectl("describe", "pipelinerun", runs[2].Name)).To(gomega.ContainSubstring("insufficient unused quota for cpu"))
 	})
 })

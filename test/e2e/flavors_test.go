@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
@@ -32,7 +33,7 @@ var _ = ginkgo.Describe("Flavors", func() {
 
 	ginkgo.It("puts each task on the nodes of its own flavor", func() {
 		twoPools("2", "10")
-		run := ns.submit(ns.quickRun("run", task("small", "cpu=1"), task("large", "cpu=4"), task("picky", "cpu=1")).TaskRunSpec(tektonv1.PipelineTaskRunSpec{
+		run := ns.submit(ns.quickRun("run", task("small", "cpu=1"), task("large", "cpu=4"), task("picky", "cpu=1")).Reservation(tekton.AllTasks).TaskRunSpec(tektonv1.PipelineTaskRunSpec{
 			PipelineTaskName: "picky", PodTemplate: &pod.Template{NodeSelector: map[string]string{sandbox.PoolLabel: spot}},
 		}))
 		ns.expectExactSize(run)
@@ -54,7 +55,7 @@ var _ = ginkgo.Describe("Flavors", func() {
 		run := ns.submit(ns.quickRun("run",
 			task("small", "cpu=1").Workspace("data"), task("apart", "cpu=1"),
 			task("large", "cpu=4").Workspace("data").After("small"), task("free", "").Workspace("data"),
-		).ClaimTemplate("data"))
+		).ClaimTemplate("data").Reservation(tekton.AllTasks))
 		wl := ns.expectExactSize(run)
 		expectPool(run, spot, assistant, "small", "large", "free")
 		expectPool(run, onDemand, "apart")

@@ -22,7 +22,7 @@ var _ = ginkgo.Describe("Preemption", func() {
 		run := ns.submit(ns.run("run",
 			task("first", "cpu=1"),
 			task("each", "cpu=2").WithMatrix(testingrun.ArrayParam("x", numbers(3)...)).After("first"),
-		).Finally(task("last", "cpu=1")).Annotation(tekton.MaxParallelAnnotation, "each=2"))
+		).Finally(task("last", "cpu=1")).Annotation(tekton.MaxParallelAnnotation, "each=2").Reservation(tekton.AllTasks))
 		ns.finish(run, "first")
 		gomega.Eventually(ns.started).WithArguments(run, "each").Should(gomega.HaveEach(gomega.HaveField("Status.Phase", gomega.BeEquivalentTo("Running"))))
 		gomega.Eventually(ns.meter.InUse).Should(equalResources(resources("cpu=4 pods=2")))

@@ -83,7 +83,7 @@ var _ = ginkgo.Describe("Quota", func() {
 		ns.queue("cpu=100 memory=100Gi pods=2")
 		plain := ns.submit(ns.quickRun("plain", task("a", "cpu=1"), task("b", "cpu=1")))
 		ns.expectSuccess(plain)
-		assisted := ns.submit(ns.quickRun("assisted", task("a", "cpu=1").Workspace("data"), task("b", "cpu=1")).ClaimTemplate("data"))
+		assisted := ns.submit(ns.quickRun("assisted", task("a", "cpu=1").Workspace("data"), task("b", "cpu=1")).ClaimTemplate("data").Reservation(tekton.AllTasks))
 		ns.expectEvent(assisted, "Queued", "insufficient quota for pods")
 	})
 
@@ -101,10 +101,12 @@ var _ = ginkgo.Describe("Quota", func() {
 
 	ginkgo.It("gives quota back as tasks finish or are skipped, and keeps it for finally tasks", func() {
 		ns.queue("cpu=17")
+		first, skipped := producer("first", 1), task("skipped", "cpu=8").Never()
+		first.TaskSpec.Steps[0].ComputeResources, skipped.When[0].Input = testingrun.Requests("cpu=1"), "$(tasks.first.results.items[0])"
 		run := ns.submit(ns.run("run",
-			task("first", "cpu=1"), task("skipped", "cpu=8").After("first").Never(),
+			first, skipped,
 			task("each", "cpu=2").WithMatrix(testingrun.ArrayParam("x", "1", "2")).After("first"),
-		).Finally(task("last", "cpu=4")))
+		).Finally(task("last", "cpu=4")).Reservation(tekton.AllTasks))
 		ns.awaitRunning(run, "first")
 		ns.expectReserved("17")
 		next := ns.submit(ns.quickRun("next", task("a", "cpu=9")))

@@ -12,6 +12,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
@@ -132,9 +133,12 @@ func (ns *namespace) killAfterEachWrite(begin func(), done func() bool) (kills i
 				fmt.Fprint(&text, h.Held(), h.Allowed())
 			}
 		}
-		var victim batchv1.Job
-		must(ns.Get(ctx, ns.key("victim"), &victim))
-		return fmt.Sprint(text.String(), *victim.Spec.Parallelism)
+		var jobs batchv1.JobList
+		must(ns.List(ctx, &jobs, client.InNamespace(ns.name), client.MatchingFields{"metadata.name": "victim"}))
+		for _, victim := range jobs.Items {
+			fmt.Fprint(&text, *victim.Spec.Parallelism)
+		}
+		return text.String()
 	}
 	last := state()
 	begin()

@@ -3,11 +3,13 @@ package harness
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -44,9 +46,16 @@ func Up(ctx context.Context, dir, config string, withoutTekton bool) (*sandbox.S
 
 // Fixture is one public pipeline.
 type Fixture struct {
-	Dir         string
 	Definitions []*unstructured.Unstructured
 	Run         *unstructured.Unstructured
+	// Tasks and Peak were measured without a queue. Peak is the most that the Pods could ask for at once.
+	Tasks map[string]struct {
+		Pods     int
+		Requests corev1.ResourceList
+		After    []string
+		Finally  bool
+	}
+	Peak corev1.ResourceList
 }
 
 // FixtureNames returns the names of the public pipelines, or nothing if PIPELINE_FIXTURES is not set.
@@ -79,5 +88,10 @@ func ReadFixture(name string) (*Fixture, error) {
 	if len(runs) != 1 {
 		return nil, errors.New(dir + "/run.yaml must hold one PipelineRun")
 	}
-	return &Fixture{Dir: dir, Definitions: definitions, Run: runs[0]}, nil
+	expected, err := os.ReadFile(filepath.Join(dir, "expected.json"))
+	if err != nil {
+		return nil, err
+	}
+	fixture := &Fixture{Definitions: definitions, Run: runs[0]}
+	return fixture, json.Unmarshal(expected, fixture)
 }

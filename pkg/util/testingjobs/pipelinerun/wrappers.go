@@ -15,6 +15,7 @@ import (
 	"knative.dev/pkg/apis"
 	"knative.dev/pkg/kmeta"
 
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 )
 
@@ -173,6 +174,14 @@ func (r *RunWrapper) Annotation(key, value string) *RunWrapper {
 }
 
 func (r *RunWrapper) Queue(name string) *RunWrapper { return r.Label(constants.QueueLabel, name) }
+
+func (r *RunWrapper) Priority(class string) *RunWrapper {
+	return r.Label(constants.WorkloadPriorityClassLabel, class)
+}
+
+func (r *RunWrapper) Reservation(reservation tekton.Reservation) *RunWrapper {
+	return r.Annotation(tekton.ReservationAnnotation, string(reservation))
+}
 
 func (r *RunWrapper) SpecStatus(status tektonv1.PipelineRunSpecStatus) *RunWrapper {
 	r.Spec.Status = status
