@@ -96,7 +96,7 @@ export PIPELINE
 RUNS ?= 10
 
 .PHONY: demo demo-input
-demo: demo-input bin ## Send a burst through a queue, and shrink a Job, on a local cluster. PIPELINE=<folder> and RUNS=<n> choose the burst.
+demo: demo-input bin ## Send a burst through a queue, and shrink a run and a Job, on a local cluster. PIPELINE=<folder> and RUNS=<n> choose the burst.
 	@bin/demo -pipeline "$${PIPELINE/#\~/$$HOME}" -runs "$(RUNS)"
 
 demo-input:
@@ -123,11 +123,11 @@ E2E := $(GO_TEST) -count=1 -timeout=40m -v ./test/e2e -ginkgo.v -ginkgo.no-color
 test-e2e: bin ## Run the end-to-end tests on a sandbox, except the long ones. FOCUS=<regexp> chooses among all.
 	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS",-ginkgo.label-filter='!long')
 
-test-long: bin ## Run the end-to-end tests of KubeRay, JobSet, the sandbox command and the demo.
+test-long: bin ## Run the slower end-to-end tests.
 	$(E2E) -ginkgo.label-filter=long
 
 bench: bin bin/stock-kueue ## Measure beside Tekton with no queue, and beside stock Kueue. FOCUS=<regexp> chooses some.
-	$(GO_TEST) -timeout=60m -run='^$$' -bench="$${FOCUS:-.}" -benchtime=1x -v -p=1 ./pkg/scheduler/partial ./test/performance
+	$(GO_TEST) -timeout=120m -run='^$$' -bench="$${FOCUS:-.}" -benchtime=1x -v -p=1 ./pkg/scheduler/partial ./test/performance
 
 lint: apply bin/golangci-lint ## Run go vet and golangci-lint on our code.
 	go vet $(OUR_PACKAGES)

@@ -32,8 +32,8 @@ import (
 const (
 	namespace = "default"
 	queueName = "demo"
-	// The quota is what this many runs reserve. As their tasks finish, more fit, up to the limit on runs.
-	runsThatFit, runLimit = 2, 4
+	// runLimit paces a pipeline that requests nothing.
+	runLimit = 4
 
 	pollInterval = 250 * time.Millisecond
 	// This outlasts the time for which Kueue tries a failing reference.
@@ -46,7 +46,7 @@ type burst struct {
 	size     int
 	duration time.Duration
 	quota    corev1.ResourceList
-	// demand is what all the runs together reserve.
+	// demand is what all the tasks of all the runs request.
 	demand corev1.ResourceList
 }
 
@@ -95,12 +95,8 @@ func (b *burst) openQueue(ctx context.Context) error {
 	}
 	fmt.Printf("Kueue sized a run at %d task PodSets, which request %s.\n", len(workloads.Items[0].Spec.PodSets)-1, describe(largest))
 
-	b.quota = corev1.ResourceList{tekton.RunResource: *resource.NewQuantity(runLimit, resource.DecimalSI)}
-	for name, quantity := range largest {
-		quantity.Mul(runsThatFit)
-		b.quota[name] = quantity
-	}
-	fmt.Printf("The queue's quota is %s.\n\n", describe(b.quota))
+	b.quota = utilresource.MergeResourceListKeepFirst(largest, corev1.ResourceList{tekton.RunResource: *resource.NewQuantity(runLimit, resource.DecimalSI)})
+	fmt.Printf("The queue's quota is %s.\nThat is the sum of one run's tasks. Runs take it as they need it, so several can share it.\n\n", describe(b.quota))
 	group := kueue.ResourceGroup{CoveredResources: slices.Sorted(maps.Keys(b.quota)), Flavors: []kueue.FlavorQuotas{{Name: queueName}}}
 	for _, name := range group.CoveredResources {
 		group.Flavors[0].Resources = append(group.Flavors[0].Resources, kueue.ResourceQuota{Name: name, NominalQuota: b.quota[name]})

@@ -1,4 +1,4 @@
-// Command demo sends a burst of PipelineRuns through a queue in a sandbox, and measures it from the Pods. Then it shrinks a Job.
+// Command demo sends a burst of PipelineRuns through a queue in a sandbox, and measures it from the Pods. Then it shrinks a run and a Job.
 package main
 
 import (

@@ -12,6 +12,9 @@ latest-milestone: "v0.19"
 milestone:
   alpha: "v0.19"
 # The integration is turned on by integrations.frameworks.
-feature-gates: []
+feature-gates:
+  - name: PartialPreemption
+    components:
+      - kueue-controller-manager
 disable-supported: true
 metrics: []

@@ -14,7 +14,7 @@ spec:
     flavors:
     - name: default-flavor
       resources:
-      - {name: cpu, nominalQuota: 8}
+      - {name: cpu, nominalQuota: 4}
       - {name: memory, nominalQuota: 16Gi}
   # Optional: at most five runs at once.
   - coveredResources: [tekton.dev/pipelineruns]
