@@ -29,17 +29,21 @@ func (s *Sandbox) etcd() program {
 }
 
 func (s *Sandbox) startAPIServer(ctx context.Context) error {
-	err := s.spawn(program{name: APIServer, path: s.binary("kube-apiserver"), args: []string{
-		"--etcd-servers=http://" + s.address(etcdPort),
-		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port=" + s.port(apiServerPort),
+	audit, err := s.auditArgs()
+	if err != nil {
+		return err
+	}
+	err = s.spawn(program{name: APIServer, path: s.binary("kube-apiserver"), args: append(audit,
+		"--etcd-servers=http://"+s.address(etcdPort),
+		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+s.port(apiServerPort),
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
-		"--tls-cert-file=" + servingCertFile, "--tls-private-key-file=" + servingKeyFile,
-		"--token-auth-file=" + tokensFile, "--authorization-mode=RBAC",
+		"--tls-cert-file="+servingCertFile, "--tls-private-key-file="+servingKeyFile,
+		"--token-auth-file="+tokensFile, "--authorization-mode=RBAC",
 		"--service-account-issuer=https://sandbox.invalid",
-		"--service-account-key-file=" + signingKeyFile, "--service-account-signing-key-file=" + signingKeyFile,
+		"--service-account-key-file="+signingKeyFile, "--service-account-signing-key-file="+signingKeyFile,
 		// No node controller runs that would lift the not-ready taint.
 		"--disable-admission-plugins=TaintNodesByCondition",
-	}})
+	)})
 	if err != nil {
 		return err
 	}

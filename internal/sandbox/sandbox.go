@@ -35,6 +35,8 @@ const (
 
 // Options describes a sandbox.
 type Options struct {
+	// CountWrites has the API server log the manager's writes.
+	CountWrites bool
 	// Dir receives the kubeconfig, the logs and the state.
 	Dir string
 	// Bin is the folder that "make bin" filled.

@@ -3,20 +3,17 @@ package performance
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/onsi/gomega"
 	"golang.org/x/sync/errgroup"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
@@ -30,20 +27,10 @@ import (
 // besideStock starts two sandboxes without Tekton: one with our manager and the gate on, and one with stock Kueue.
 func besideStock(b *testing.B) (ours, stock *bench) {
 	b.Helper()
-	log.SetLogger(logr.Discard())
 	start := func(manager string) *bench {
-		t, dir := &bench{B: b, Gomega: gomega.NewWithT(b)}, b.TempDir()
-		options := sandbox.Options{
-			Dir: dir, Bin: filepath.Join(harness.Root(), "bin"), Config: filepath.Join(dir, "config.yaml"), Kueue: manager, WithoutTekton: true, Owner: os.Getpid(),
-		}
 		// With a rate limit, both would admit at that rate.
-		err := os.WriteFile(options.Config, []byte("{integrations: {frameworks: [batch/job]}, clientConnection: {qps: 10000, burst: 10000}}"), 0o600)
-		t.must(err)
-		t.box, err = sandbox.Up(b.Context(), options)
-		t.must(err)
-		b.Cleanup(func() { t.must(t.box.Down()) })
-		t.Client, err = t.box.Client()
-		t.must(err)
+		const config = "{integrations: {frameworks: [batch/job]}, clientConnection: {qps: 10000, burst: 10000}}"
+		t := startSandbox(b, sandbox.Options{Kueue: manager, WithoutTekton: true}, config)
 		t.must(t.Create(b.Context(), utiltestingapi.MakeResourceFlavor("any").Obj()))
 		return t
 	}

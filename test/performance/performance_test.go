@@ -22,7 +22,6 @@ import (
 	"sigs.k8s.io/kueue/fork/internal/audit"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
-	"sigs.k8s.io/kueue/fork/test/harness"
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 )
 
@@ -32,24 +31,10 @@ const (
 	taskCount = 18
 )
 
-type bench struct {
-	*testing.B
-	gomega.Gomega
-	client.Client
-	box *sandbox.Sandbox
-}
-
 // newBench starts a sandbox with a queue of the given CPU, and a Pipeline that is a chain of 18 Tasks.
 func newBench(b *testing.B, cpu string) *bench {
 	b.Helper()
-	t := &bench{B: b, Gomega: gomega.NewWithT(b)}
-	var err error
-	t.box, err = harness.Up(b.Context(), b.TempDir(), "", false)
-	t.must(err)
-	b.Cleanup(func() { t.must(t.box.Down()) })
-	t.Client, err = t.box.Client()
-	t.must(err)
-
+	t := startSandbox(b, sandbox.Options{CountWrites: true}, "")
 	quota := utiltestingapi.MakeFlavorQuotas("spot").Resource(corev1.ResourceCPU, cpu).Resource(corev1.ResourceMemory, "1Ti").Obj()
 	objects := []client.Object{
 		utiltestingapi.MakeResourceFlavor("spot").NodeLabel(sandbox.PoolLabel, sandbox.SpotPool).Obj(),
@@ -82,20 +67,6 @@ func newRun(name string) *testingrun.RunWrapper {
 	return testingrun.MakePipelineRun(name, namespace).PipelineRef("chain").Annotation(sandbox.DurationAnnotation, "300ms")
 }
 
-func (t *bench) must(err error) {
-	t.Helper()
-	t.Expect(err).NotTo(gomega.HaveOccurred())
-}
-
-// report prints a figure, and fails the benchmark if it misses its target.
-func (t *bench) report(value float64, unit string, target float64) {
-	t.Helper()
-	t.ReportMetric(value, unit)
-	if value > target {
-		t.Errorf("%s is %.2f, and the target is at most %v", unit, value, target)
-	}
-}
-
 func medianMillis(durations []time.Duration) float64 {
 	slices.Sort(durations)
 	return durations[len(durations)/2].Seconds() * 1000
@@ -105,10 +76,7 @@ func medianMillis(durations []time.Duration) float64 {
 func BenchmarkLatency(b *testing.B) {
 	const pairs = 9
 	t := newBench(b, "100")
-	config, err := t.box.RESTConfig()
-	t.must(err)
-	meter, err := audit.Watch(b.Context(), config, namespace)
-	t.must(err)
+	meter := t.watchPods(namespace)
 
 	first, further := map[bool][]time.Duration{}, map[bool][]time.Duration{}
 	// The first pair warms the caches up.
@@ -193,14 +161,14 @@ func (t *bench) meanSpecBytes() float64 {
 func BenchmarkQueuedRuns(b *testing.B) {
 	t := newBench(b, "1")
 	// The first runs start informers that every later one shares.
-	const warmUp = 10
-	t.fill(0, warmUp)
-	idle, have := t.liveHeap(), warmUp
+	const first = 10
+	t.fill(0, first)
+	idle, have := t.liveHeap(), first
 	var perRun []float64
 	for _, size := range []int{200, 2000} {
 		t.fill(have, size)
 		have = size
-		perRun = append(perRun, (t.liveHeap()-idle)/float64(size-warmUp))
+		perRun = append(perRun, (t.liveHeap()-idle)/float64(size-first))
 		t.report(perRun[len(perRun)-1], fmt.Sprintf("KiB/run@%d", size), 200)
 		t.report(t.meanSpecBytes(), fmt.Sprintf("spec-bytes@%d", size), 10_000)
 	}

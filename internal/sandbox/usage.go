@@ -1,0 +1,84 @@
+package sandbox
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+)
+
+const (
+	auditPolicyFile = "audit-policy.yaml"
+	auditLogFile    = "audit.log"
+	auditPolicy     = `
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+- level: None
+  resources: [{group: events.k8s.io}, {group: "", resources: [events]}]
+- level: Metadata
+  userGroups: ["system:serviceaccounts:` + kueueNamespace + `"]
+  verbs: [create, update, patch, delete]
+`
+)
+
+func (s *Sandbox) auditArgs() ([]string, error) {
+	if !s.CountWrites {
+		return nil, nil
+	}
+	args := []string{"--audit-policy-file=" + auditPolicyFile, "--audit-log-path=" + auditLogFile}
+	return args, os.WriteFile(s.state(auditPolicyFile), []byte(auditPolicy), 0o600)
+}
+
+// KueueWrites returns how often the manager has tried each kind of write, events aside. It needs Options.CountWrites.
+func (s *Sandbox) KueueWrites() (map[string]float64, error) {
+	log, err := os.ReadFile(s.state(auditLogFile))
+	writes := map[string]float64{}
+	for line := range strings.Lines(string(log)) {
+		var event struct {
+			Verb           string
+			ObjectRef      struct{ Resource, Subresource, Name string }
+			ResponseStatus struct{ Code int }
+		}
+		// The last line may be incomplete.
+		if json.Unmarshal([]byte(line), &event) == nil {
+			if strings.Contains(event.ObjectRef.Name, "-top-up-") {
+				event.ObjectRef.Resource = "top-ups"
+			}
+			writes[fmt.Sprintf("%s %s/%s %d", event.Verb, event.ObjectRef.Resource, event.ObjectRef.Subresource, event.ResponseStatus.Code)]++
+		}
+	}
+	return writes, err
+}
+
+// CPUSeconds returns the CPU time that each program has used. It works on Linux.
+func (s *Sandbox) CPUSeconds() (map[string]float64, error) {
+	const tick = 10 * time.Millisecond
+	seconds := map[string]float64{}
+	for _, name := range s.started() {
+		if !s.alive(name) {
+			continue
+		}
+		p, err := s.process(name)
+		if err != nil {
+			return nil, err
+		}
+		pid, err := p.pid()
+		_ = p.Close()
+		if err != nil {
+			return nil, err
+		}
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		if err != nil {
+			return nil, err
+		}
+		var user, system float64
+		if _, err := fmt.Sscan(strings.Join(strings.Fields(string(stat))[13:15], " "), &user, &system); err != nil {
+			return nil, err
+		}
+		seconds[name] = (user + system) * tick.Seconds()
+	}
+	return seconds, nil
+}
