@@ -54,6 +54,9 @@ func (s *Sandbox) spawnOne(p program) error {
 	cmd.Dir = s.state()
 	// The caller's proxy and kubeconfig must not lead a program out of the sandbox.
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.state(), "TMPDIR=" + s.state()}, p.env...)
+	if s.SparesCPU {
+		cmd.Env = append(cmd.Env, "GOGC=400", "GOMEMLIMIT=6GiB")
+	}
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.ExtraFiles = []*os.File{pidFile}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

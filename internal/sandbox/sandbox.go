@@ -47,6 +47,8 @@ type Options struct {
 	Kueue string
 	// WithoutTekton leaves Tekton and its CRDs out until the component is started.
 	WithoutTekton bool
+	// SparesCPU trades memory and Tekton's routine log lines for CPU time.
+	SparesCPU bool
 	// Owner is a process whose end brings the sandbox down, or 0.
 	Owner int
 }

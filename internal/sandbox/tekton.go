@@ -35,6 +35,9 @@ func (s *Sandbox) installTekton(ctx context.Context) error {
 			// The metrics port is fixed, so two programs would fight over it.
 			object.Object["data"] = map[string]any{"metrics-protocol": "none"}
 		}
+		if data, ok := object.Object["data"].(map[string]any); ok && s.SparesCPU && object.GetName() == "config-logging" {
+			data["loglevel.controller"], data["loglevel.webhook"] = "warn", "warn"
+		}
 	}
 	return s.install(ctx, objects, client.ObjectKey{Namespace: TektonNamespace, Name: "tekton-pipelines-webhook"}, tektonWebhookPort)
 }

@@ -37,6 +37,7 @@ func Up(ctx context.Context, dir, config string, withoutTekton bool) (*sandbox.S
 	log.SetLogger(logr.Discard())
 	options := sandbox.Options{
 		Dir: dir, Bin: filepath.Join(Root(), "bin"), Config: filepath.Join(dir, "config.yaml"), WithoutTekton: withoutTekton, Owner: os.Getpid(),
+		SparesCPU: true,
 	}
 	if err := os.WriteFile(options.Config, []byte(config), 0o600); err != nil {
 		return nil, err

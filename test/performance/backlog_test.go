@@ -28,7 +28,7 @@ const (
 	backlogCPUs = 48
 	// queuedRuns is how many runs always wait.
 	queuedRuns     = 14
-	warmUp, window = time.Minute, 4 * time.Minute
+	warmUp, window = time.Minute, 3 * time.Minute
 )
 
 // lane is one way of running the backlog.
@@ -105,7 +105,8 @@ func (l lane) setUp(b *testing.B, fixtures []*harness.Fixture) *bench {
 	if l.stock {
 		manager, config = filepath.Join(harness.Root(), "bin", "stock-kueue"), "integrations: {frameworks: [pod]}"
 	}
-	t := startSandbox(b, sandbox.Options{Kueue: manager, CountWrites: true}, config)
+	t := startSandbox(b, sandbox.Options{Kueue: manager, CountWrites: true, SparesCPU: true}, config)
+	t.serveOnlyV1("taskruns", "pipelineruns")
 	if l.unqueued {
 		t.must(t.box.Stop(sandbox.Kueue))
 		t.removeKueueHooks()
@@ -216,12 +217,12 @@ func (l lane) run(b *testing.B, fixtures []*harness.Fixture) *outcome {
 
 	o, start := &outcome{}, time.Now()
 	var measured func() cost
-	for second := range (warmUp + window) / time.Second {
-		if second == warmUp/time.Second {
+	for elapsed := time.Duration(0); elapsed < warmUp+window; elapsed += time.Second {
+		if elapsed == warmUp {
 			measured = t.measureCost(meter)
 		}
 		feed(start)
-		time.Sleep(time.Until(start.Add((second + 1) * time.Second)))
+		time.Sleep(time.Until(start.Add(elapsed + time.Second)))
 		inUse := meter.InUse()
 		o.inUse = append(o.inUse, inUse.Cpu().AsApproximateFloat64()/backlogCPUs)
 	}

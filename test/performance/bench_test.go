@@ -14,6 +14,9 @@ import (
 	"github.com/onsi/gomega"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -59,6 +62,17 @@ func (t *bench) removeKueueHooks() {
 	t.must(t.Delete(t.Context(), mutating))
 	t.must(t.Delete(t.Context(), validating))
 	t.must(t.DeleteAllOf(t.Context(), &admissionv1.MutatingAdmissionPolicy{}))
+}
+
+// serveOnlyV1 spares the API server converting each write of these Tekton resources for the cache of their old version.
+func (t *bench) serveOnlyV1(resources ...string) {
+	const patch = `[{"op":"test","path":"/spec/versions/0/name","value":"v1beta1"},{"op":"remove","path":"/spec/versions/0"}]`
+	for _, resource := range resources {
+		crd := &unstructured.Unstructured{}
+		crd.SetGroupVersionKind(apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition"))
+		crd.SetName(resource + ".tekton.dev")
+		t.must(t.Patch(t.Context(), crd, client.RawPatch(types.JSONPatchType, []byte(patch))))
+	}
 }
 
 func (t *bench) must(err error) {

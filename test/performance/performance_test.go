@@ -34,7 +34,7 @@ const (
 // newBench starts a sandbox with a queue of the given CPU, and a Pipeline that is a chain of 18 Tasks.
 func newBench(b *testing.B, cpu string) *bench {
 	b.Helper()
-	t := startSandbox(b, sandbox.Options{CountWrites: true}, "")
+	t := startSandbox(b, sandbox.Options{CountWrites: true, SparesCPU: true}, "")
 	quota := utiltestingapi.MakeFlavorQuotas("spot").Resource(corev1.ResourceCPU, cpu).Resource(corev1.ResourceMemory, "1Ti").Obj()
 	objects := []client.Object{
 		utiltestingapi.MakeResourceFlavor("spot").NodeLabel(sandbox.PoolLabel, sandbox.SpotPool).Obj(),
