@@ -22,7 +22,7 @@ const (
 	// SizedAtGenerationAnnotation is on a Workload that was resized, and holds the generation that the resize made.
 	SizedAtGenerationAnnotation = "kueue.x-k8s.io/sized-at-generation"
 
-	// ReleasedAtAnnotation is on the Pods of a run whose timeouts exclude its waits, and says when the Pod got quota.
+	// ReleasedAtAnnotation says when a task's Pod got its quota.
 	ReleasedAtAnnotation = "kueue.x-k8s.io/released-at"
 
 	// SchedulingGate keeps a run's Pod from being scheduled until the Workload holds quota for it.

@@ -2,6 +2,7 @@ package elastic
 
 import (
 	"regexp"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,6 +26,14 @@ func IsForTask(wl *kueue.Workload) bool {
 // Continues reports whether a started workflow waits for the Workload: a task's top-up, or a child workflow.
 func Continues(wl *kueue.Workload) bool {
 	return IsForTask(wl) || !IsTopUp(wl) && metav1.HasAnnotation(wl.ObjectMeta, hints.QueuedAtAnnotation)
+}
+
+// StatusBatchPeriod returns how long a LocalQueue's status may lag behind a change of the Workload. A workflow's changes with every task.
+func StatusBatchPeriod(wl *kueue.Workload, usual time.Duration) time.Duration {
+	if OwnsTopUps(wl) || IsForTask(wl) {
+		return 10 * usual
+	}
+	return usual
 }
 
 var shortfall = regexp.MustCompile(`pod set \S+|\S+ more needed|previously considered podsets requests \(\S+\)`)

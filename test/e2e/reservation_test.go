@@ -205,6 +205,42 @@ var _ = ginkgo.Describe("Started runs finish", long, func() {
 		ns.expectPeak("memory=1224Mi")
 	})
 
+	ginkgo.It("where the head of another queue waits for what their assistant has borrowed", func() {
+		ns := shared.newNamespace()
+		cohort := kueue.CohortReference(ns.name)
+		ns.createQueue(ownerQueue, utiltestingapi.MakeClusterQueue(ns.name+"-owner").
+			ResourceGroup(flavorQuota(anyFlavor, "cpu=4 memory=1Gi")).Cohort(cohort).QueueingStrategy(kueue.StrictFIFO))
+		ns.createQueue(queueName, ns.clusterQueue(flavorQuota(anyFlavor, "cpu=0 memory=0")).Cohort(cohort))
+		run := ns.submit(ns.run("run", task("a", "cpu=2").Workspace("data"), task("b", "cpu=1").After("a")).ClaimTemplate("data"))
+		ns.awaitRunning(run, "a")
+		head := ns.submit(ns.quickRun("head", task("a", "cpu=4")).Queue(ownerQueue))
+		ns.expectEvent(head, "Queued", "insufficient unused quota")
+		ns.finish(run, "a", "b")
+		ns.expectSuccess(run, head)
+	})
+
+	ginkgo.It("where a parent's idle quota is what its child's task needs", func() {
+		ns := shared.newNamespace()
+		ns.configureTekton(map[string]string{"enable-api-fields": "alpha"}, nil)
+		ns.queue("cpu=4 memory=8Gi")
+		child := testingrun.MakeChildPipeline("child", task("a", "cpu=2 memory=1Gi"), task("b", "cpu=1 memory=4Gi").After("a"))
+		ns.expectSuccess(ns.submit(ns.quickRun("run", child, task("deploy", "cpu=2 memory=6Gi").After("child"))))
+		ns.expectWithin("cpu=4 memory=8Gi")
+	})
+
+	ginkgo.It("once a queue that was on hold is open again", func() {
+		ns := shared.newNamespace()
+		queue := ns.queue("cpu=2")
+		run := ns.submit(ns.run("run", task("a", "cpu=2"), task("b", "cpu=1").After("a")))
+		ns.awaitRunning(run, "a")
+		ns.update(queue, func() { queue.Spec.StopPolicy = new(kueue.Hold) })
+		ns.finish(run, "a")
+		ns.expectEvent(run, "WaitingForQuota", "is inactive")
+		ns.update(queue, func() { queue.Spec.StopPolicy = new(kueue.None) })
+		ns.finish(run, "b")
+		ns.expectSuccess(run)
+	})
+
 	ginkgo.It("under admission fair sharing, and where each admission waits for ready Pods", func() {
 		ns := startCluster(`
 admissionFairSharing: {usageHalfLifeTime: 1m, usageSamplingInterval: 1s}

@@ -10,6 +10,7 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -152,17 +153,35 @@ func (r *Reconciler) childRuns(ctx context.Context, run *tektonv1.PipelineRun) (
 	return children, nil
 }
 
-func (r *Reconciler) childQueued(ctx context.Context, run *tektonv1.PipelineRun) (time.Time, error) {
+// childQueued returns since when any run below this one has been waiting for quota, for itself or for a task.
+func (r *Reconciler) childQueued(ctx context.Context, run *tektonv1.PipelineRun) (earliest time.Time, err error) {
+	note := func(since time.Time) {
+		if earliest.IsZero() || !since.IsZero() && since.Before(earliest) {
+			earliest = since
+		}
+	}
 	children, err := r.childRuns(ctx, run)
-	var earliest time.Time
 	for _, child := range children {
 		var wl kueue.Workload
-		if err := r.client.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: workloadName(child)}, &wl); client.IgnoreNotFound(err) != nil {
+		if err := r.client.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: workloadName(child)}, &wl); apierrors.IsNotFound(err) {
+			continue
+		} else if err != nil {
 			return earliest, err
 		}
-		if wl.Name != "" && workload.IsAdmissible(&wl) && (earliest.IsZero() || wl.CreationTimestamp.Time.Before(earliest)) {
-			earliest = wl.CreationTimestamp.Time
+		topUps, err := r.topUpsOf(ctx, &wl)
+		if err != nil {
+			return earliest, err
 		}
+		for _, one := range append(topUps, wl) {
+			if workload.IsAdmissible(&one) {
+				note(one.CreationTimestamp.Time)
+			}
+		}
+		below, err := r.childQueued(ctx, child)
+		if err != nil {
+			return earliest, err
+		}
+		note(below)
 	}
 	return earliest, err
 }

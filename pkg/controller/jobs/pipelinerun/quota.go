@@ -35,18 +35,16 @@ func (r *Reconciler) observeQueue(ctx context.Context, s *plan.State, m *memo) e
 	hasChecks := queue.Spec.AdmissionChecksStrategy != nil && len(queue.Spec.AdmissionChecksStrategy.AdmissionChecks) > 0
 	s.FixedCounts = !r.policy.Elastic || hasChecks || workload.HasQuotaReservation(s.Workload) && workload.IsAdmittedByTAS(s.Workload)
 
-	var owned kueue.WorkloadList
-	err = r.client.List(ctx, &owned, client.InNamespace(s.Run.Namespace), client.MatchingFields{indexer.OwnerReferenceUID: string(s.Workload.UID)}, client.UnsafeDisableDeepCopy)
+	topUps, err := r.topUpsOf(ctx, s.Workload)
 	if err != nil {
 		return err
 	}
 	unseen := sets.New[types.UID]()
-	for i := range owned.Items {
-		switch topUp := &owned.Items[i]; {
-		case m.dropped.Has(topUp.UID):
+	for i := range topUps {
+		if topUp := &topUps[i]; m.dropped.Has(topUp.UID) {
 			// Its quota may be another Workload's by now, so it must not be folded.
 			unseen.Insert(topUp.UID)
-		case elastic.IsTopUp(topUp):
+		} else {
 			s.TopUps = append(s.TopUps, *topUp)
 			delete(m.asked, topUp.Name)
 		}
@@ -58,6 +56,12 @@ func (r *Reconciler) observeQueue(ctx context.Context, s *plan.State, m *memo) e
 		s.Neighbors = neighbors.Items
 	}
 	return err
+}
+
+func (r *Reconciler) topUpsOf(ctx context.Context, wl *kueue.Workload) ([]kueue.Workload, error) {
+	var owned kueue.WorkloadList
+	err := r.client.List(ctx, &owned, client.InNamespace(wl.Namespace), client.MatchingFields{indexer.OwnerReferenceUID: string(wl.UID)}, client.UnsafeDisableDeepCopy)
+	return slices.DeleteFunc(owned.Items, func(other kueue.Workload) bool { return !elastic.IsTopUp(&other) }), err
 }
 
 // clusterQueueOf returns an empty queue if there is none.

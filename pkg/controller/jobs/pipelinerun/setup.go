@@ -2,6 +2,7 @@ package pipelinerun
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -127,23 +128,25 @@ func requestFor(namespace, name string) ctrl.Request {
 	return ctrl.Request{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}}
 }
 
-// runsOfWorkload includes the parent of a child run, which gives up its idle quota when the child finds none.
+// runsOfWorkload includes the ancestors of a child run, which give up their idle quota when the child finds none.
 func (r *Reconciler) runsOfWorkload(ctx context.Context, wl client.Object) []ctrl.Request {
 	if topUp, ok := wl.(*kueue.Workload); ok && elastic.IsForTask(topUp) {
 		wl = &kueue.Workload{}
 		// A parent that is gone has no owner either.
 		_ = r.client.Get(ctx, client.ObjectKey{Namespace: topUp.Namespace, Name: elastic.ParentOf(topUp).Name}, wl, client.UnsafeDisableDeepCopy)
 	}
-	owner := tektonOwner(wl, gvk.Kind)
-	if owner == nil {
-		return nil
-	}
-	requests := []ctrl.Request{requestFor(wl.GetNamespace(), owner.Name)}
-	var run tektonv1.PipelineRun
-	if r.client.Get(ctx, requests[0].NamespacedName, &run, client.UnsafeDisableDeepCopy) == nil {
-		if parent := tektonOwner(&run, gvk.Kind); parent != nil {
-			requests = append(requests, requestFor(run.Namespace, parent.Name))
+	var requests []ctrl.Request
+	for owner := tektonOwner(wl, gvk.Kind); owner != nil; {
+		request := requestFor(wl.GetNamespace(), owner.Name)
+		var run tektonv1.PipelineRun
+		// Owner references can form a cycle.
+		if slices.Contains(requests, request) {
+			break
 		}
+		if requests = append(requests, request); r.client.Get(ctx, request.NamespacedName, &run, client.UnsafeDisableDeepCopy) != nil {
+			break
+		}
+		owner = tektonOwner(&run, gvk.Kind)
 	}
 	return requests
 }

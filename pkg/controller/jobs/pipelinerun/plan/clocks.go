@@ -18,8 +18,16 @@ const negligibleWait = 5 * time.Second
 func (p *planner) restartClocks() {
 	p.eachMember(func(_ *task, m *member) {
 		taskRun := m.taskRun
+		if !m.wantsToRun() || Over(p.Run) || taskRun.Status.StartTime == nil {
+			return
+		}
+		// The write that went with the ungating may have failed, or been undone by Tekton.
+		if len(m.live) > 0 && m.releasedAt().Sub(taskRun.Status.StartTime.Time) > negligibleWait {
+			p.RestartClock = append(p.RestartClock, taskRun)
+			return
+		}
 		waits := len(m.gated) > 0 || slices.ContainsFunc(m.live, isHidden)
-		if !m.wantsToRun() || !waits || Over(p.Run) || taskRun.Status.StartTime == nil || taskRun.Spec.Timeout == nil || taskRun.Spec.Timeout.Duration <= 0 {
+		if !waits || taskRun.Spec.Timeout == nil || taskRun.Spec.Timeout.Duration <= 0 {
 			return
 		}
 		// The start time is kept in whole seconds.
@@ -39,6 +47,16 @@ func (p *planner) restartClocks() {
 	})
 }
 
+// releasedAt returns when the member's last Pod got quota, or zero.
+func (m *member) releasedAt() (last time.Time) {
+	for _, pod := range m.pods {
+		if released, err := time.Parse(time.RFC3339, pod.Annotations[tekton.ReleasedAtAnnotation]); err == nil && released.After(last) && !IsGated(pod) {
+			last = released
+		}
+	}
+	return last
+}
+
 // enforceTimeouts works the waits out from the TaskRuns and Pods, so that it needs no record and covers an outage too.
 func (p *planner) enforceTimeouts() {
 	if !p.Settings.TimeoutExcludesWait {
@@ -52,10 +70,8 @@ func (p *planner) enforceTimeouts() {
 		}
 		status := &m.taskRun.Status
 		start, end := orNow(status.StartTime), orNow(status.CompletionTime)
-		for _, pod := range m.pods {
-			if released, err := time.Parse(time.RFC3339, pod.Annotations[tekton.ReleasedAtAnnotation]); err == nil && released.After(start) {
-				start = released
-			}
+		if released := m.releasedAt(); released.After(start) {
+			start = released
 		}
 		if m.wantsToRun() && len(m.live) == 0 && (len(m.gated) > 0 || len(m.pods) == 0) || start.After(end) {
 			start = end

@@ -39,8 +39,9 @@ func (s *State) hold(task string, count, busy, idle int32) elastic.Holding {
 	panic(task)
 }
 
-func (s *State) addTopUp(index int, count int32, age time.Duration, admitted bool) {
-	topUp := elastic.NewTopUp(s.Workload, &s.Workload.Spec.PodSets[index], count, elasticapi.TopUpReady, nil)
+// addTopUp asks for one Pod of the task "a".
+func (s *State) addTopUp(age time.Duration, admitted bool) {
+	topUp := elastic.NewTopUp(s.Workload, &s.Workload.Spec.PodSets[1], 1, elasticapi.TopUpReady, nil)
 	topUp.UID, topUp.CreationTimestamp = "top-up", metav1.NewTime(now.Add(-age))
 	if admitted {
 		(&State{Workload: topUp}).admit()
@@ -101,10 +102,10 @@ func TestDecideOnDemand(t *testing.T) {
 			s.hold("big", 1, 1, 0)
 			s.Run.Status.SkippedTasks = []tektonv1.SkippedTask{{Name: "big"}}
 		}, "ask:z=1 active"},
-		"a fold marks its quota busy in the same write": {func(s *State) { tooLargeToBorrow(s); s.addTopUp(1, 1, 0, true) }, "admit:a=1/1/0,big=1/0/1"},
-		"a top-up that is not needed is dropped":        {func(s *State) { s.addTopUp(1, 1, 0, false) }, "drop:a"},
-		"a run keeps its reservation for a moment":      {func(s *State) { tooLargeToBorrow(s); s.addTopUp(1, 1, 0, false) }, ""},
-		"and then gives it back":                        {func(s *State) { tooLargeToBorrow(s); s.addTopUp(1, 1, time.Minute, false) }, "admit: wait:a"},
+		"a fold marks its quota busy in the same write": {func(s *State) { tooLargeToBorrow(s); s.addTopUp(0, true) }, "admit:a=1/1/0,big=1/0/1"},
+		"a top-up that is not needed is dropped":        {func(s *State) { s.addTopUp(0, false) }, "drop:a"},
+		"a run keeps its reservation for a moment":      {func(s *State) { tooLargeToBorrow(s); s.addTopUp(0, false) }, ""},
+		"and then gives it back":                        {func(s *State) { tooLargeToBorrow(s); s.addTopUp(time.Minute, false) }, "admit: wait:a"},
 		"a shrink takes idle quota at once":             {func(s *State) { s.hold("big", 1, 0, 1).RequestShrink(0, now) }, "admit:"},
 		"a shrink stops as many Pods as it asks for": {
 			func(s *State) { shrink(s); running(s, "m-0", "m-1", "m-2", "m-3") }, "withdraw:m-3 withdraw:m-2 active",
@@ -114,6 +115,13 @@ func TestDecideOnDemand(t *testing.T) {
 			running(s, "m-0", "m-1", "m-2", "m-3")
 			s.TaskPods[0].DeletionTimestamp = &metav1.Time{Time: now}
 		}, "withdraw:m-3 active"},
+		"a lender that shrinks still covers its loan": {func(s *State) {
+			s.Settings.Interruptible, s.Workload.Spec.PodSets[2].InitialCount = []string{"m"}, new(int32(1))
+			s.hold("big", 0, 0, 0)
+			s.hold("m", 4, 1, 0).RequestShrink(3, now)
+			running(s, "a", "m-0", "m-1", "m-2")
+			s.Run.Status.ChildReferences = s.Run.Status.ChildReferences[:1]
+		}, "withdraw:m-2 active"},
 		"its quota goes back once they are gone": {func(s *State) { shrink(s); running(s, "m-0", "m-1"); ready(s, "m-2", "m-3") }, "admit:m=2/0/0 active"},
 		"a finally task is busy whatever the annotation says": {
 			func(s *State) { s.Settings.AllInterruptible = true; ready(s, "z"); s.hold("z", 1, 0, 1) }, "admit:z=1/1/0,big=1/0/1",

@@ -106,6 +106,7 @@ func (w *world) newRun(rigid bool) *modelRun {
 	}}
 	r.Run.Status.PipelineSpec = &tektonv1.PipelineSpec{}
 	podSets := []kueue.PodSet{podSet("pipelinerun", 1, pick(w, "0", "0", "1"))}
+	r.Settings.Requests = sizing.Requests(&podSets[0])
 	var tasks []sizing.Task
 	var sum amount
 	for i := range 1 + w.IntN(6) {

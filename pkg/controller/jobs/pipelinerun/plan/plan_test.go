@@ -223,6 +223,10 @@ func TestDecide(t *testing.T) {
 			s.addTaskRun(taskRun("m-0").Started(now.Add(-10*time.Second), time.Minute), waiting("m-0"))
 			s.addTaskRun(taskRun("m-1").Started(now.Add(-time.Second), time.Minute), waiting("m-1"))
 		}, "clock:m-0 ungate:m-0 ungate:m-1 active"},
+		"even if the first attempt to say so was lost": {func(s *State) {
+			s.addTaskRun(taskRun("a").Started(now.Add(-time.Hour), 0), running("a"))
+			s.TaskPods[0].Annotations = map[string]string{tekton.ReleasedAtAnnotation: now.Format(time.RFC3339)}
+		}, "clock:a active"},
 		"an assistant is ungated, and does not make the run active": {func(s *State) { s.withAssistant(gated, "") }, "ungate:assistant"},
 		"tasks do not leave their assistant for another flavor": {func(s *State) {
 			s.withAssistant(corev1.PodRunning, "b")

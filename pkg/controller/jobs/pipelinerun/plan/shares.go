@@ -95,7 +95,9 @@ func (p *planner) chargeLivePods() {
 			p.lend(sh, 1)
 			sh.running, sh.borrowing = sh.running-1, sh.borrowing+1
 		}
-		sh.excess = max(0, sh.running-p.allowed(sh))
+	}
+	for _, sh := range p.shares {
+		sh.excess = max(0, sh.inUse()-p.allowed(sh))
 	}
 }
 

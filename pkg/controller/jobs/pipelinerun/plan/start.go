@@ -46,10 +46,8 @@ func (p *planner) start(m *member, placement podset.PodSetInfo) {
 	case m.held():
 		p.Release = append(p.Release, m.taskRun)
 	case len(m.gated) > 0:
-		if p.Settings.TimeoutExcludesWait {
-			placement.Annotations = maps.Clone(placement.Annotations)
-			utilmaps.Copy(&placement.Annotations, map[string]string{tekton.ReleasedAtAnnotation: p.Now.UTC().Format(time.RFC3339)})
-		}
+		placement.Annotations = maps.Clone(placement.Annotations)
+		utilmaps.Copy(&placement.Annotations, map[string]string{tekton.ReleasedAtAnnotation: p.Now.UTC().Format(time.RFC3339)})
 		p.Ungate = append(p.Ungate, Ungating{Pod: m.gated[0], Placement: placement})
 		p.Active = true
 	}

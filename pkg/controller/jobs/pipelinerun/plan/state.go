@@ -45,7 +45,7 @@ type State struct {
 
 	// WantsSlot says that the run must ask for tekton.RunResource.
 	WantsSlot bool
-	// ChildQueued is when a child run that holds no quota was queued, or zero.
+	// ChildQueued is since when a child run has been waiting for quota, or zero.
 	ChildQueued time.Time
 	// KeepsQuota says that the ReclaimablePods gate is off.
 	KeepsQuota bool

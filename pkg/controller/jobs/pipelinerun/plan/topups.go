@@ -105,7 +105,8 @@ func (p *planner) wanted(sh *share) int32 {
 
 // askForQuota keeps one top-up for each task that lacks quota, and drops all others.
 func (p *planner) askForQuota() {
-	var kept, refused []*kueue.Workload
+	var kept []*kueue.Workload
+	idle := !p.Active && !p.folds() && !slices.ContainsFunc(p.shares, func(sh *share) bool { return sh.inUse() > 0 })
 	for _, sh := range p.shares {
 		topUp, wanted := p.topUpOf(sh), p.wanted(sh)
 		switch {
@@ -119,8 +120,10 @@ func (p *planner) askForQuota() {
 		case topUp.Spec.PodSets[0].Count <= wanted && !workload.IsAdmitted(topUp) && elastic.SamePriority(topUp, p.Workload):
 			kept = append(kept, topUp)
 			if refusal(topUp) != "" || p.elapsed(topUp.CreationTimestamp.Time, topUpPatience) {
-				refused = append(refused, topUp)
 				p.noteWait(sh, topUp)
+				if p.starved = idle; idle {
+					p.checkStall(sh, topUp)
+				}
 			}
 		}
 	}
@@ -128,10 +131,6 @@ func (p *planner) askForQuota() {
 		if !slices.Contains(kept, &p.TopUps[i]) {
 			p.Drop = append(p.Drop, &p.TopUps[i])
 		}
-	}
-	idle := !p.Active && !p.folds() && !slices.ContainsFunc(p.shares, func(sh *share) bool { return sh.inUse() > 0 })
-	if p.starved = idle && len(refused) > 0; p.starved {
-		p.checkStall(refused)
 	}
 }
 

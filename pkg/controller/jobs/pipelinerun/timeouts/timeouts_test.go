@@ -13,7 +13,9 @@ import (
 
 func minute(n int) time.Time { return time.Date(2026, 1, 1, 0, n, 0, 0, time.UTC) }
 
-func minutes(n time.Duration) *metav1.Duration { return &metav1.Duration{Duration: n * time.Minute} }
+func minutes(n int) *metav1.Duration {
+	return &metav1.Duration{Duration: time.Duration(n) * time.Minute}
+}
 
 func TestExtendTwiceIsExtendOnce(t *testing.T) {
 	timeouts := tektonv1.TimeoutFields{Pipeline: minutes(10), Tasks: minutes(7), Finally: minutes(0)}
