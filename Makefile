@@ -106,8 +106,8 @@ demo-input:
 # "make lint" runs go vet.
 GO_TEST := go test -vet=off
 # Upstream's own tests of the packages that the patches touch.
-PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
-	pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1)
+PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/config pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
+	pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
 
 .PHONY: test test-unit test-upstream test-e2e test-long bench lint
 test: test-unit test-upstream test-e2e ## Run test-unit, test-upstream and test-e2e.

@@ -98,7 +98,7 @@ var _ = ginkgo.Describe("The user's intent", func() {
 	}
 
 	ginkgo.It("keeps the quota of a running task while a finalizer keeps its deleted run", func() {
-		wrapper := ns.run("run", task("a", "cpu=1"), task("b", "cpu=2").After("a"))
+		wrapper := ns.run("run", task("a", "cpu=1"), task("b", "cpu=2").After("a")).Reservation(tekton.AllTasks)
 		wrapper.Finalizers = []string{"example.com/archive"}
 		run := ns.submit(wrapper)
 		ns.awaitRunning(run, "a")

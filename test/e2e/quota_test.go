@@ -43,7 +43,7 @@ var _ = ginkgo.Describe("Quota", func() {
 		runs := ns.burst(10, ns.run("run",
 			task("first", "cpu=500m memory=1Gi"),
 			task("each", "cpu=1 memory=1Gi").WithMatrix(testingrun.ArrayParam("x", numbers(3)...)).After("first"),
-		).Finally(task("last", "cpu=500m memory=1Gi")).Annotation(sandbox.DurationAnnotation, "500ms"))
+		).Finally(task("last", "cpu=500m memory=1Gi")).Reservation(tekton.AllTasks).Annotation(sandbox.DurationAnnotation, "500ms"))
 		ns.expectSuccess(runs...)
 		ns.expectWithin(quota)
 		gomega.Expect(ns.meter.PeakRuns()).To(gomega.BeNumerically(">=", 2))
