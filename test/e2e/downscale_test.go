@@ -117,6 +117,7 @@ var _ = ginkgo.Describe("Reclaim from a run", func() {
 		owner := ns.job("owner", ownerQueue, 2).Obj()
 		kills := ns.killAfterEachWrite(func() { ns.create(owner) }, func() bool { return len(ns.live("owner")) == 2 })
 		kills += ns.killAfterEachWrite(func() { ns.endPods("owner") }, func() bool { return len(ns.live("run")) == 4 && len(ns.topUps()) == 0 })
+		ginkgo.AddReportEntry("kills", kills)
 		gomega.Expect(kills).To(gomega.BeNumerically(">=", 4))
 		ns.expectReserved("8")
 		ns.finish(run, "each", "each", "each", "each")

@@ -1,18 +1,15 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
@@ -116,42 +113,4 @@ func (c *cluster) restartKueue(config string) {
 	must(c.Stop(sandbox.Kueue))
 	must(os.WriteFile(c.Config, []byte(config), 0o600))
 	must(c.Start(ctx, sandbox.Kueue))
-}
-
-// killAfterEachWrite begins something and, until it is done, kills and restarts the manager
-// as soon as a held count, a target, a top-up or a Job's size changes. It polls, so it
-// can miss the gap between two quick writes. It returns the number of kills.
-func (ns *namespace) killAfterEachWrite(begin func(), done func() bool) (kills int) {
-	ginkgo.GinkgoHelper()
-	state := func() string {
-		var text strings.Builder
-		for _, wl := range ns.workloads() {
-			if elastic.IsTopUp(&wl) {
-				fmt.Fprint(&text, wl.UID, wl.Status.Admission != nil)
-			}
-			for _, h := range elastic.Holdings(&wl) {
-				fmt.Fprint(&text, h.Held(), h.Allowed())
-			}
-		}
-		var jobs batchv1.JobList
-		must(ns.List(ctx, &jobs, client.InNamespace(ns.name), client.MatchingFields{"metadata.name": "victim"}))
-		for _, victim := range jobs.Items {
-			fmt.Fprint(&text, *victim.Spec.Parallelism)
-		}
-		return text.String()
-	}
-	last := state()
-	begin()
-	gomega.Eventually(func() bool {
-		if state() != last {
-			must(ns.Stop(sandbox.Kueue))
-			kills++
-			last = state()
-			// Not Start, which returns only after the manager has made more writes.
-			must(ns.SpawnKueue())
-		}
-		return done()
-	}).WithTimeout(longTimeout).WithPolling(2 * time.Millisecond).Should(gomega.BeTrue())
-	must(ns.Start(ctx, sandbox.Kueue))
-	return kills
 }
