@@ -49,7 +49,7 @@ package_stock-kueue := sigs.k8s.io/kueue/cmd/kueue
 package_of = $(or $(package_$(1)),$(if $(filter tekton-%,$(1)),github.com/tektoncd/pipeline/cmd/$(1:tekton-%=%),k8s.io/kubernetes/cmd/$(1)))
 
 .PHONY: bin manager clean
-bin: $(CLUSTER) manager bin/share/kueue.yaml bin/share/tekton bin/share/kuberay.yaml bin/share/jobset.yaml ## Build kueue, kueuectl, sandbox, kubectl and the cluster's programs into bin/.
+bin: $(CLUSTER) manager bin/share/kueue.yaml bin/share/tekton bin/share/kuberay.yaml bin/share/jobset.yaml bin/share/multikueue ## Build kueue, kueuectl, sandbox, kubectl and the cluster's programs into bin/.
 
 $(CLUSTER) $(GENERATORS) bin/stock-kueue: hack/tools/go.mod hack/tools/go.sum
 	@hack/build.sh hack/tools $(@F) $(call package_of,$(@F))
@@ -68,6 +68,9 @@ manager: apply
 bin/share/kueue.yaml: apply bin/kubectl
 	@mkdir -p $(@D)
 	@bin/kubectl kustomize config/default >$@.new && mv $@.new $@
+
+bin/share/multikueue: apply
+	@rm -rf $@ && mkdir -p $(@D) && cp -R config/multikueue $@
 
 # The sandbox creates Tekton's manifests in the order of their names.
 bin/share/tekton: hack/tools/go.mod
@@ -107,9 +110,9 @@ demo-input:
 GO_TEST := go test -vet=off
 # Upstream's own tests of the packages that the patches touch.
 PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/config pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
-	pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
+	pkg/controller/admissionchecks/multikueue pkg/visibility/... pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
 
-.PHONY: test test-unit test-upstream test-e2e test-long bench lint
+.PHONY: test test-unit test-upstream test-e2e test-long test-multikueue bench lint
 test: test-unit test-upstream test-e2e ## Run test-unit, test-upstream and test-e2e.
 
 test-unit: apply ## Run the tests that need no cluster.
@@ -120,11 +123,14 @@ test-upstream: apply ## Run upstream's unit tests of the patched packages.
 
 E2E := $(GO_TEST) -count=1 -timeout=40m -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
 
-test-e2e: bin ## Run the end-to-end tests on a sandbox, except the long ones. FOCUS=<regexp> chooses among all.
-	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS",-ginkgo.label-filter='!long')
+test-e2e: bin ## Run the end-to-end tests on a sandbox, except those of the next two targets. FOCUS=<regexp> chooses among all.
+	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS",-ginkgo.label-filter='!long && !multikueue')
 
 test-long: bin ## Run the slower end-to-end tests.
 	$(E2E) -ginkgo.label-filter=long
+
+test-multikueue: bin ## Run the end-to-end tests with a hub and two workers.
+	$(E2E) -ginkgo.label-filter=multikueue
 
 bench: bin bin/stock-kueue ## Measure beside Tekton with no queue, and beside stock Kueue. FOCUS=<regexp> chooses some.
 	$(GO_TEST) -timeout=120m -run='^$$' -bench="$${FOCUS:-.}" -benchtime=1x -v -p=1 ./pkg/scheduler/partial ./test/performance

@@ -25,7 +25,16 @@ const (
 	// QueuedAtAnnotation is an RFC 3339 time that stands in for the creation time
 	// when the Workload is put in line.
 	QueuedAtAnnotation = "kueue.x-k8s.io/queued-at"
+
+	// AllChecksAnnotation, when "true", makes every admission check of the ClusterQueue apply.
+	// Kueue picks checks by flavor, and a Workload that requests nothing has none.
+	AllChecksAnnotation = "kueue.x-k8s.io/all-admission-checks"
 )
+
+// NeedsAllChecks reports whether AllChecksAnnotation is in force. On a worker's copy of a Workload it is not.
+func NeedsAllChecks(wl *kueue.Workload) bool {
+	return wl.Annotations[AllChecksAnnotation] == "true" && wl.Labels[kueue.MultiKueueOriginLabel] == ""
+}
 
 // SetFinalRequests sets FinalRequestsAnnotation.
 func SetFinalRequests(wl *kueue.Workload) {

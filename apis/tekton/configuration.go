@@ -31,5 +31,8 @@ func ValidateConfiguration(config *configapi.PipelineRunIntegration, path *field
 	if timeout := config.DrainTimeout; timeout != nil && timeout.Duration < 0 {
 		errs = append(errs, field.Invalid(path.Child("drainTimeout"), timeout.Duration.String(), "must not be negative; leave it out to let running tasks finish"))
 	}
+	if retention := config.RemoteRetention; retention != nil && retention.Duration < 0 {
+		errs = append(errs, field.Invalid(path.Child("remoteRetention"), retention.Duration.String(), "must not be negative; use 0s to remove a run from its worker as it ends"))
+	}
 	return errs
 }

@@ -36,7 +36,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	const components = " kueue|tekton|apiserver"
+	const components = " kueue|tekton|apiserver|worker-N"
 	agent := onSandbox("agent", "", 0, func(ctx context.Context, s *sandbox.Sandbox, _ string) error { return s.RunAgent(ctx) })
 	agent.Hidden = true
 	root.AddCommand(newUp(), agent,
@@ -68,7 +68,7 @@ func newUp() *cobra.Command {
 				return err
 			}
 			fmt.Printf("# Ready in %.0f s. The kubelet is simulated: no container runs.\n", time.Since(start).Seconds())
-			fmt.Printf("export KUBECONFIG='%s'\n", strings.ReplaceAll(s.Kubeconfig(), "'", `'\''`))
+			fmt.Printf("export KUBECONFIG='%s'\n", strings.ReplaceAll(s.Kubeconfigs(), "'", `'\''`))
 			return nil
 		},
 	}
@@ -76,6 +76,7 @@ func newUp() *cobra.Command {
 	cmd.Flags().StringVar(&options.Config, "config", "", "a Kueue Configuration to lay over the default one")
 	cmd.Flags().StringVar(&options.Kueue, "kueue", "", "a manager binary to run instead of bin/kueue")
 	cmd.Flags().BoolVar(&options.WithoutTekton, "without-tekton", false, `leave Tekton and its CRDs out until "start tekton"`)
+	cmd.Flags().IntVar(&options.Workers, "workers", 0, "how many worker clusters to start, with this one as their MultiKueue hub")
 	cmd.Flags().IntVar(&options.Owner, "owner-pid", 0, "bring the sandbox down when this process ends")
 	return cmd
 }

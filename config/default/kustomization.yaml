@@ -5,3 +5,4 @@ resources:
 - ../../third_party/kueue/config/default
 components:
 - ../components/pipelinerun
+- ../components/visibility

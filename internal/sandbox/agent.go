@@ -19,7 +19,8 @@ func (s *Sandbox) agent() program {
 	return program{name: "agent", path: s.binary("sandbox"), args: []string{"agent", "--dir", s.Dir}}
 }
 
-// RunAgent is the sandbox's own process. It provisions volumes, and brings the sandbox down when its owner ends or its folder is removed.
+// RunAgent is the sandbox's own process. It provisions volumes, writes the containers' log,
+// and brings the sandbox down when its owner ends or its folder is removed.
 func (s *Sandbox) RunAgent(ctx context.Context) error {
 	c, err := s.Client()
 	if err != nil {
@@ -30,6 +31,7 @@ func (s *Sandbox) RunAgent(ctx context.Context) error {
 			log.Print(err)
 		}
 	}, time.Second)
+	go wait.UntilWithContext(ctx, s.tickLog, logInterval)
 	processes := map[string]process{}
 	_ = wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(context.Context) (bool, error) {
 		names := s.started()

@@ -1,6 +1,8 @@
 package sandbox
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/rand"
 	"errors"
 	"os"
@@ -17,6 +19,8 @@ const (
 	servingCertFile = "apiserver.crt"
 	servingKeyFile  = "apiserver.key"
 	signingKeyFile  = "serviceaccounts.key"
+	proxyCertFile   = "proxy.crt"
+	proxyKeyFile    = "proxy.key"
 	tokensFile      = "tokens.csv"
 )
 
@@ -36,7 +40,23 @@ func (s *Sandbox) writeCredentials() error {
 		os.WriteFile(s.state(signingKeyFile), signingKey, 0o600),
 		os.WriteFile(s.state(tokensFile), []byte(token+",admin,admin,system:masters\n"), 0o600),
 		s.writeKubeconfig(s.Kubeconfig(), token),
+		s.writeProxyCert(),
 	)
+}
+
+// writeProxyCert writes a client certificate that is its own CA.
+func (s *Sandbox) writeProxyCert() error {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return err
+	}
+	cert, err := certutil.NewSelfSignedCACert(certutil.Config{CommonName: "front-proxy"}, key)
+	if err != nil {
+		return err
+	}
+	certPEM, certErr := certutil.EncodeCertificates(cert)
+	keyPEM, keyErr := keyutil.MarshalPrivateKeyToPEM(key)
+	return errors.Join(certErr, keyErr, os.WriteFile(s.state(proxyCertFile), certPEM, 0o600), os.WriteFile(s.state(proxyKeyFile), keyPEM, 0o600))
 }
 
 func (s *Sandbox) writeKubeconfig(path, token string) error {
@@ -44,7 +64,7 @@ func (s *Sandbox) writeKubeconfig(path, token string) error {
 	if err != nil {
 		return err
 	}
-	const name = "sandbox"
+	name := s.Context
 	return clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + s.address(apiServerPort), CertificateAuthorityData: ca}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},

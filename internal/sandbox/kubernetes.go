@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -41,23 +42,36 @@ func (s *Sandbox) startAPIServer(ctx context.Context) error {
 		"--token-auth-file="+tokensFile, "--authorization-mode=RBAC",
 		"--service-account-issuer=https://sandbox.invalid",
 		"--service-account-key-file="+signingKeyFile, "--service-account-signing-key-file="+signingKeyFile,
+		"--kubelet-preferred-address-types=InternalIP", "--kubelet-certificate-authority="+servingCertFile,
+		// With these it vouches for its users to Kueue's visibility server.
+		"--proxy-client-cert-file="+proxyCertFile, "--proxy-client-key-file="+proxyKeyFile, "--requestheader-client-ca-file="+proxyCertFile,
+		"--requestheader-username-headers=X-Remote-User", "--requestheader-group-headers=X-Remote-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+		// No client certificate is signed by it, but the visibility server logs errors if there is none.
+		"--client-ca-file="+servingCertFile,
 		// No node controller runs that would lift the not-ready taint.
 		"--disable-admission-plugins=TaintNodesByCondition",
 	)})
 	if err != nil {
 		return err
 	}
-	config, err := s.RESTConfig()
+	api, err := s.discovery()
 	if err != nil {
 		return err
+	}
+	return s.await(ctx, APIServer, func(ctx context.Context) error { return api.Get().AbsPath("/readyz").Do(ctx).Error() })
+}
+
+// discovery returns a client for any path of the API server.
+func (s *Sandbox) discovery() (rest.Interface, error) {
+	config, err := s.RESTConfig()
+	if err != nil {
+		return nil, err
 	}
 	api, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return s.await(ctx, APIServer, func(ctx context.Context) error {
-		return api.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
-	})
+	return api.RESTClient(), nil
 }
 
 // startControllerManager comes last, because the garbage collector looks for new kinds only every 30 seconds.

@@ -23,6 +23,8 @@ const (
 	kueueNamespace      = "kueue-system"
 	kueueKubeconfigFile = "kueue.kubeconfig"
 	kueueCertsDir       = "kueue-certs"
+	visibilityGroup     = "visibility.kueue.x-k8s.io"
+	visibilityVersion   = "v1beta2"
 	tokenSeconds        = 365 * 24 * 60 * 60
 )
 
@@ -39,16 +41,35 @@ func (s *Sandbox) installKueue(ctx context.Context) error {
 	if err := s.install(ctx, objects, client.ObjectKey{Namespace: kueueNamespace, Name: "kueue-webhook-service"}, kueueWebhookPort); err != nil {
 		return err
 	}
+	if err := s.installVisibility(ctx, objects); err != nil {
+		return err
+	}
+	return s.writeAccountKubeconfig(ctx, "kueue-controller-manager", kueueKubeconfigFile)
+}
+
+// installVisibility creates the APIService that goes through the webhooks' Service.
+func (s *Sandbox) installVisibility(ctx context.Context, objects []*unstructured.Unstructured) error {
+	if enabled, err := s.visibilityEnabled(); !enabled {
+		return err
+	}
+	i := slices.IndexFunc(objects, func(object *unstructured.Unstructured) bool {
+		return object.GetName() == visibilityVersion+"."+visibilityGroup
+	})
+	setServicePort(objects[i].Object, "kueue-webhook-service", int64(s.BasePort+kueueVisibilityPort))
+	return s.create(ctx, objects[i])
+}
+
+func (s *Sandbox) writeAccountKubeconfig(ctx context.Context, name, file string) error {
 	c, err := s.Client()
 	if err != nil {
 		return err
 	}
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: kueueNamespace, Name: "kueue-controller-manager"}}
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: kueueNamespace, Name: name}}
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenSeconds))}}
 	if err := c.SubResource("token").Create(ctx, account, request); err != nil {
-		return fmt.Errorf("requesting Kueue's token: %w", err)
+		return fmt.Errorf("requesting the token of %s: %w", name, err)
 	}
-	return s.writeKubeconfig(s.state(kueueKubeconfigFile), request.Status.Token)
+	return s.writeKubeconfig(s.state(file), request.Status.Token)
 }
 
 // dropUnservedWebhooks lets a stock manager, which has no PipelineRun webhook, stand in for ours.
@@ -75,8 +96,7 @@ func (s *Sandbox) SpawnKueue() error {
 	}
 	return s.spawn(program{
 		name: Kueue, path: cmp.Or(s.Kueue, s.binary("kueue")),
-		args: []string{"--config=" + kueueConfigFile, "--zap-log-level=2"},
-		env:  []string{"KUBECONFIG=" + kueueKubeconfigFile},
+		args: []string{"--config=" + kueueConfigFile, "--kubeconfig=" + kueueKubeconfigFile, "--zap-log-level=2"},
 	})
 }
 
@@ -93,8 +113,22 @@ func (s *Sandbox) startKueue(ctx context.Context) error {
 			return err
 		}
 		// This passes through the API server, so it also proves that the webhook's CA is in place.
-		return c.Create(ctx, &kueue.ResourceFlavor{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-"}}, client.DryRunAll)
+		if err := c.Create(ctx, &kueue.ResourceFlavor{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-"}}, client.DryRunAll); err != nil {
+			return err
+		}
+		return s.probeVisibility(ctx)
 	})
+}
+
+func (s *Sandbox) probeVisibility(ctx context.Context) error {
+	if enabled, err := s.visibilityEnabled(); !enabled {
+		return err
+	}
+	api, err := s.discovery()
+	if err != nil {
+		return err
+	}
+	return api.Get().AbsPath("apis", visibilityGroup, visibilityVersion).Do(ctx).Error()
 }
 
 // mountKueueCerts plays the kubelet: Kueue writes its certificate to a Secret and waits for the files.

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ const kueueConfigFile = "kueue-config.json"
 
 // Without leader election, a killed manager comes back at once.
 const sandboxDefaults = `
-leaderElection: {leaderElect: false}
+leaderElection: {leaderElect: false, resourceNamespace: ` + kueueNamespace + `}
 integrations: {frameworks: [` + tekton.FrameworkName + `, batch/job, pod]}
 `
 
@@ -35,6 +36,9 @@ func (s *Sandbox) writeKueueConfig() error {
 	// Another manager may not know these.
 	if s.Kueue == "" {
 		layers = append(layers, []byte("{featureGates: {PartialPreemption: true}, integrations: {pipelineRun: {allowRunOnly: true}}}"))
+	} else {
+		// Stock Kueue's visibility server insists on the folder /visibility.
+		layers = append(layers, []byte("featureGates: {VisibilityOnDemand: false}"))
 	}
 	if s.Config != "" {
 		user, err := readUserConfig(s.Config)
@@ -49,8 +53,7 @@ func (s *Sandbox) writeKueueConfig() error {
 		"health":           map[string]any{"healthProbeBindAddress": s.address(kueueHealthPort)},
 		"metrics":          map[string]any{"bindAddress": s.address(kueueMetricsPort)},
 		"pprofBindAddress": s.address(kueueProfilePort),
-		// The visibility server insists on the folder /visibility.
-		"featureGates": map[string]any{"VisibilityOnDemand": false},
+		"visibilityServer": map[string]any{"bindAddress": "127.0.0.1", "bindPort": s.BasePort + kueueVisibilityPort},
 	})
 	if err != nil {
 		return err
@@ -96,14 +99,23 @@ func (s *Sandbox) shippedKueueConfig() ([]byte, error) {
 	return nil, errors.New("the manifests hold no manager Configuration; run \"make bin\"")
 }
 
-func (s *Sandbox) frameworkEnabled(name string) (bool, error) {
+func (s *Sandbox) kueueConfig() (*configapi.Configuration, error) {
+	config := &configapi.Configuration{}
 	data, err := os.ReadFile(s.state(kueueConfigFile))
-	if err != nil {
-		return false, err
+	if err == nil {
+		err = json.Unmarshal(data, config)
 	}
-	var config configapi.Configuration
-	if err := json.Unmarshal(data, &config); err != nil {
-		return false, err
-	}
-	return config.Integrations != nil && slices.Contains(config.Integrations.Frameworks, name), nil
+	config.Integrations = cmp.Or(config.Integrations, &configapi.Integrations{})
+	return config, err
+}
+
+func (s *Sandbox) frameworkEnabled(name string) (bool, error) {
+	config, err := s.kueueConfig()
+	return slices.Contains(config.Integrations.Frameworks, name), err
+}
+
+func (s *Sandbox) visibilityEnabled() (bool, error) {
+	config, err := s.kueueConfig()
+	enabled, set := config.FeatureGates["VisibilityOnDemand"]
+	return err == nil && (enabled || !set), err
 }

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -38,12 +39,14 @@ var nodeCapacity = corev1.ResourceList{
 }
 
 func (s *Sandbox) startNodes(ctx context.Context) error {
-	if err := os.WriteFile(s.state("stages.yaml"), stages, 0o600); err != nil {
+	if err := errors.Join(os.WriteFile(s.state("stages.yaml"), stages, 0o600), s.writeLogsConfig()); err != nil {
 		return err
 	}
 	err := s.spawn(s.controlLoop("scheduler"), program{name: kwokName, path: s.binary("kwok"), args: []string{
 		"--kubeconfig=" + s.Kubeconfig(), "--manage-all-nodes", "--cidr=10.244.0.1/16", "--config=stages.yaml",
-		"--config=" + s.share("node-initialize.yaml"), "--config=" + s.share("pod-ready.yaml"),
+		"--config=" + s.share("node-initialize.yaml"), "--config=" + s.share("pod-ready.yaml"), "--config=" + logsConfigFile,
+		"--node-ip=127.0.0.1", "--node-port=" + s.port(kubeletPort), "--server-address=" + s.address(kubeletPort),
+		"--tls-cert-file=" + servingCertFile, "--tls-private-key-file=" + servingKeyFile,
 	}})
 	if err != nil {
 		return err

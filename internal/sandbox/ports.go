@@ -16,6 +16,8 @@ const (
 	kueueHealthPort
 	kueueMetricsPort
 	kueueProfilePort
+	kueueVisibilityPort
+	kubeletPort
 	jobSetWebhookPort
 	tektonWebhookPort
 	// Each of Tekton's three programs takes a probe port and a profiling port.

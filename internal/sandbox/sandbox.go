@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -47,6 +48,8 @@ type Options struct {
 	Kueue string
 	// WithoutTekton leaves Tekton and its CRDs out until the component is started.
 	WithoutTekton bool
+	// Workers is how many further clusters the sandbox is a MultiKueue hub for.
+	Workers int
 	// SparesCPU trades memory and Tekton's routine log lines for CPU time.
 	SparesCPU bool
 	// Owner is a process whose end brings the sandbox down, or 0.
@@ -57,11 +60,20 @@ type Options struct {
 type Sandbox struct {
 	Options
 	BasePort int
+	// Context names the context of its kubeconfig.
+	Context string
 }
 
 // Up starts a sandbox and returns when it is ready. If it fails, it leaves nothing running.
 func Up(ctx context.Context, options Options) (*Sandbox, error) {
-	s := &Sandbox{Options: options}
+	if options.Workers > 0 {
+		return up(ctx, options, "hub")
+	}
+	return up(ctx, options, "sandbox")
+}
+
+func up(ctx context.Context, options Options, contextName string) (*Sandbox, error) {
+	s := &Sandbox{Options: options, Context: contextName}
 	if err := s.prepare(); err != nil {
 		return nil, err
 	}
@@ -84,6 +96,9 @@ func Open(dir string) (*Sandbox, error) {
 }
 
 func (s *Sandbox) prepare() (err error) {
+	if s.Workers < 0 || s.Workers > MaxWorkers {
+		return fmt.Errorf("--workers %d: must be from 0 to %d", s.Workers, MaxWorkers)
+	}
 	for _, path := range []*string{&s.Dir, &s.Bin, &s.Config, &s.Kueue} {
 		if *path == "" {
 			continue
@@ -158,7 +173,10 @@ func (s *Sandbox) bringUp(ctx context.Context) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return s.startControllerManager(ctx)
+	if err := s.startControllerManager(ctx); err != nil {
+		return err
+	}
+	return s.startWorkers(ctx)
 }
 
 // Start starts a stopped component and returns when it is ready.
@@ -177,7 +195,10 @@ func (s *Sandbox) Start(ctx context.Context, component string) error {
 		}
 		return s.startTekton(ctx)
 	}
-	return unknownComponent(component)
+	if !slices.Contains(s.workerNames(), component) {
+		return s.unknownComponent(component)
+	}
+	return s.onWorker(component, func(worker *Sandbox, component string) error { return worker.Start(ctx, component) })
 }
 
 // Stop kills a component with SIGKILL.
@@ -188,12 +209,22 @@ func (s *Sandbox) Stop(component string) error {
 	case Tekton:
 		return s.kill(tektonControllerName, tektonWebhookName, tektonResolversName)
 	}
-	return unknownComponent(component)
+	if !slices.Contains(s.workerNames(), component) {
+		return s.unknownComponent(component)
+	}
+	return s.onWorker(component, (*Sandbox).Stop)
 }
 
 // Down kills every process. The logs stay.
 func (s *Sandbox) Down() error {
-	return errors.Join(s.kill(s.started()...), os.RemoveAll(s.state(etcdName)))
+	errs := []error{s.kill(s.started()...), os.RemoveAll(s.state(etcdName))}
+	for _, name := range s.workerNames() {
+		// One that was never started has nothing to kill.
+		if worker, err := s.Worker(name); err == nil {
+			errs = append(errs, worker.Down())
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // Kubeconfig is the path of the administrator's kubeconfig.
@@ -208,8 +239,8 @@ func (s *Sandbox) state(elem ...string) string {
 
 func (s *Sandbox) share(name string) string { return filepath.Join(s.Bin, "share", name) }
 
-func unknownComponent(name string) error {
-	return fmt.Errorf("unknown component %q; use %s, %s or %s", name, Kueue, Tekton, APIServer)
+func (s *Sandbox) unknownComponent(name string) error {
+	return fmt.Errorf("unknown component %q; use one of %s", name, strings.Join(append([]string{Kueue, Tekton, APIServer}, s.workerNames()...), ", "))
 }
 
 const (

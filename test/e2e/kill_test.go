@@ -11,6 +11,7 @@ import (
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -18,11 +19,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 )
 
-// interceptWrites holds each of the manager's writes to the namespace's Workloads, Jobs and Pods until it is told whether to allow it.
+// interceptWrites holds each of the manager's writes to the namespace's Workloads, Jobs, runs and Pods until it is told whether to allow it.
 func (ns *namespace) interceptWrites() (writes <-chan chan<- bool, stop func()) {
 	ginkgo.GinkgoHelper()
 	requests, stopped := make(chan chan<- bool), make(chan struct{})
@@ -47,7 +49,7 @@ func (ns *namespace) interceptWrites() (writes <-chan chan<- bool, stop func()) 
 			URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}),
 		},
 		Rules: []admissionv1.RuleWithOperations{{Operations: []admissionv1.OperationType{admissionv1.OperationAll}, Rule: admissionv1.Rule{
-			APIGroups: []string{"*"}, APIVersions: []string{"*"}, Resources: []string{"workloads", "workloads/status", "jobs", "pods"},
+			APIGroups: []string{"*"}, APIVersions: []string{"*"}, Resources: []string{"workloads", "workloads/status", "jobs", "pods", "pipelineruns", "pipelineruns/status"},
 		}}},
 	}}}
 	ns.create(hook)
@@ -63,7 +65,7 @@ func (ns *namespace) interceptWrites() (writes <-chan chan<- bool, stop func()) 
 }
 
 // killAfterEachWrite begins something and, until it is done, kills and restarts the manager between each write
-// that changes a held count, a target, a top-up or the victim's size, and its next write. It returns the number of kills.
+// that changes a held count, a target, a top-up, the victim's size or a dispatch, and its next write. It returns the number of kills.
 func (ns *namespace) killAfterEachWrite(begin func(), done func() bool) (kills int) {
 	ginkgo.GinkgoHelper()
 	state := func() string {
@@ -72,8 +74,18 @@ func (ns *namespace) killAfterEachWrite(begin func(), done func() bool) (kills i
 			if elastic.IsTopUp(&wl) {
 				fmt.Fprint(&text, wl.UID, wl.Status.Admission != nil)
 			}
+			if len(wl.Status.AdmissionChecks) > 0 {
+				fmt.Fprint(&text, wl.Status.NominatedClusterNames, wl.Status.ClusterName != nil)
+			}
 			for _, h := range elastic.Holdings(&wl) {
 				fmt.Fprint(&text, h.Held(), h.Allowed())
+			}
+		}
+		var runs tektonv1.PipelineRunList
+		must(ns.List(ctx, &runs, client.InNamespace(ns.name)))
+		for _, run := range runs.Items {
+			if run.Spec.ManagedBy != nil {
+				fmt.Fprint(&text, run.Spec.Status, run.Status.Annotations[tekton.ClusterAnnotation])
 			}
 		}
 		var jobs batchv1.JobList

@@ -52,6 +52,11 @@ func (c *cluster) newNamespace(labels ...string) *namespace {
 	for _, label := range labels {
 		metav1.SetMetaDataLabel(&object.ObjectMeta, label, "true")
 	}
+	return c.createNamespace(object)
+}
+
+func (c *cluster) createNamespace(object *corev1.Namespace) *namespace {
+	ginkgo.GinkgoHelper()
 	must(c.Create(ctx, object))
 	ns := &namespace{cluster: c, name: object.Name}
 	gomega.Eventually(func() error { return c.Get(ctx, ns.key("default"), &corev1.ServiceAccount{}) }).Should(gomega.Succeed())

@@ -33,6 +33,8 @@ var (
 	shared *cluster
 	// long keeps a spec out of "make test", and in "make test-long".
 	long = ginkgo.Label("long")
+	// multiKueue does the same for "make test-multikueue".
+	multiKueue = ginkgo.Label("multikueue")
 )
 
 func TestE2E(t *testing.T) {
@@ -59,9 +61,15 @@ var forbiddenOrPanic = regexp.MustCompile(`.*(is forbidden: User|Observed a pani
 
 func startCluster(config string, withoutTekton bool) *cluster {
 	ginkgo.GinkgoHelper()
+	return startClusterWith(sandbox.Options{WithoutTekton: withoutTekton}, config)
+}
+
+func startClusterWith(options sandbox.Options, config string) *cluster {
+	ginkgo.GinkgoHelper()
 	dir, err := os.MkdirTemp("", "kueue-e2e-")
 	must(err)
-	box, err := harness.Up(ctx, dir, config, withoutTekton)
+	options.Dir = dir
+	box, err := harness.UpWith(ctx, options, config)
 	must(err)
 	ginkgo.DeferCleanup(func() {
 		must(box.Down())

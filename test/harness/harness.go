@@ -34,11 +34,14 @@ func Root() string {
 // Up starts a sandbox in dir with the given Configuration, which may be empty.
 // The sandbox goes down with this process, however that ends.
 func Up(ctx context.Context, dir, config string, withoutTekton bool) (*sandbox.Sandbox, error) {
+	return UpWith(ctx, sandbox.Options{Dir: dir, WithoutTekton: withoutTekton}, config)
+}
+
+// UpWith is Up with further options.
+func UpWith(ctx context.Context, options sandbox.Options, config string) (*sandbox.Sandbox, error) {
 	log.SetLogger(logr.Discard())
-	options := sandbox.Options{
-		Dir: dir, Bin: filepath.Join(Root(), "bin"), Config: filepath.Join(dir, "config.yaml"), WithoutTekton: withoutTekton, Owner: os.Getpid(),
-		SparesCPU: true,
-	}
+	options.Bin, options.Config = filepath.Join(Root(), "bin"), filepath.Join(options.Dir, "config.yaml")
+	options.Owner, options.SparesCPU = os.Getpid(), true
 	if err := os.WriteFile(options.Config, []byte(config), 0o600); err != nil {
 		return nil, err
 	}

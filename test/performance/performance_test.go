@@ -35,10 +35,19 @@ const (
 func newBench(b *testing.B, cpu string) *bench {
 	b.Helper()
 	t := startSandbox(b, sandbox.Options{CountWrites: true, SparesCPU: true}, "")
+	t.createChain(cpu)
+	return t
+}
+
+func (t *bench) createChain(cpu string, checks ...kueue.AdmissionCheckReference) {
 	quota := utiltestingapi.MakeFlavorQuotas("spot").Resource(corev1.ResourceCPU, cpu).Resource(corev1.ResourceMemory, "1Ti").Obj()
+	queue := utiltestingapi.MakeClusterQueue(queueName).ResourceGroup(*quota)
+	if len(checks) > 0 {
+		queue.AdmissionChecks(checks...)
+	}
 	objects := []client.Object{
 		utiltestingapi.MakeResourceFlavor("spot").NodeLabel(sandbox.PoolLabel, sandbox.SpotPool).Obj(),
-		utiltestingapi.MakeClusterQueue(queueName).ResourceGroup(*quota).Obj(),
+		queue.Obj(),
 		utiltestingapi.MakeLocalQueue(queueName, namespace).ClusterQueue(queueName).Obj(),
 	}
 	pipeline := &tektonv1.Pipeline{}
@@ -56,9 +65,8 @@ func newBench(b *testing.B, cpu string) *bench {
 		objects, pipeline.Spec.Tasks = append(objects, task), append(pipeline.Spec.Tasks, link.PipelineTask)
 	}
 	for _, object := range append(objects, pipeline) {
-		t.must(t.Create(b.Context(), object))
+		t.must(t.Create(t.Context(), object))
 	}
-	return t
 }
 
 func taskName(i int) string { return fmt.Sprintf("build-and-check-%02d", i) }
@@ -159,7 +167,8 @@ func (t *bench) meanSpecBytes() float64 {
 
 // BenchmarkQueuedRuns measures what a waiting run of 18 tasks costs, in a short queue and in a long one.
 func BenchmarkQueuedRuns(b *testing.B) {
-	t := newBench(b, "1")
+	// Less than one task, so that no run starts.
+	t := newBench(b, "500m")
 	// The first runs start informers that every later one shares.
 	const first = 10
 	t.fill(0, first)

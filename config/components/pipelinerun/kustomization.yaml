@@ -5,6 +5,7 @@ resources:
 - policies.yaml
 - role.yaml
 - role_binding.yaml
+- viewer_role.yaml
 patches:
 - path: webhooks.yaml
 - path: skip_children.yaml

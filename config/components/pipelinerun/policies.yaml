@@ -71,3 +71,33 @@ metadata:
   name: kueue-gate-task-pods
 spec:
   policyName: kueue-gate-task-pods
+---
+# A write through v1beta1 drops spec.managedBy, and Tekton would then start on the hub what already runs on a worker.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kueue-keep-managed-by
+spec:
+  matchConstraints:
+    matchPolicy: Exact
+    resourceRules:
+    - operations: [UPDATE]
+      apiGroups: [tekton.dev]
+      apiVersions: [v1beta1]
+      resources: [pipelineruns]
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/remote
+        operator: Exists
+  validations:
+  - expression: "false"
+    message: This run is for a worker, and tekton.dev/v1beta1 would lose its spec.managedBy. Change it through tekton.dev/v1.
+  failurePolicy: Fail
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kueue-keep-managed-by
+spec:
+  policyName: kueue-keep-managed-by
+  validationActions: [Deny]

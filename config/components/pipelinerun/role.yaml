@@ -24,6 +24,12 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
   - admissionregistration.k8s.io
   resourceNames:
   - kueue-gate-task-pods
@@ -41,6 +47,15 @@ rules:
   - customresourcedefinitions
   verbs:
   - get
+- apiGroups:
+  - apiregistration.k8s.io
+  resourceNames:
+  - v1beta2.visibility.kueue.x-k8s.io
+  resources:
+  - apiservices
+  verbs:
+  - get
+  - patch
 - apiGroups:
   - resolution.tekton.dev
   resources:
@@ -80,8 +95,15 @@ rules:
   - pipelines
   - tasks
   verbs:
+  - get
   - list
   - watch
+- apiGroups:
+  - tekton.dev
+  resources:
+  - stepactions
+  verbs:
+  - get
 - apiGroups:
   - tekton.dev
   resources:

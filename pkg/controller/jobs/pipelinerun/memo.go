@@ -30,8 +30,8 @@ type memo struct {
 	workloadCreated time.Time
 	// failingSince is when the run first could not be sized or started.
 	failingSince time.Time
-	// reported identifies the last event about the run's wait.
-	reported string
+	// reported identifies the last event about the run's wait, and said is its message.
+	reported, said string
 	// waiting has the tasks whose wait for quota has been reported, and what was said.
 	waiting map[string]string
 	// paused says that the run's owner was told of a pause, and not yet of its end.

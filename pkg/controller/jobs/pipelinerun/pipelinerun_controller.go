@@ -1,6 +1,7 @@
 package pipelinerun
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -18,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
@@ -74,6 +76,14 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if m.awaitsCache(wl, r.clock.Now()) {
 		return ctrl.Result{RequeueAfter: cacheLagLimit}, nil
 	}
+	if dispatch.IsRemote(run) {
+		return r.reconcileRemote(ctx, req, run, wl, m)
+	}
+	if wl == nil {
+		if adopting, err := r.adoptWorkload(ctx, run); adopting || err != nil {
+			return ctrl.Result{}, err
+		}
+	}
 	state, err := r.observe(ctx, run, wl, m)
 	if err != nil {
 		return ctrl.Result{}, err
@@ -91,8 +101,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	applyErr := errors.Join(r.apply(ctx, run, &job.plan, m), r.cancelQueuedChildRuns(ctx, run))
 	result, workloadErr := r.syncWorkload(ctx, req, job, m)
 
-	retryAfter, err := r.report(ctx, job, m, errors.Join(placementErr, sizingErr), errors.Join(applyErr, workloadErr))
-	if err != nil {
+	retryAfter, err := r.report(ctx, job, m, errors.Join(placementErr, sizingErr, r.checkRoute(ctx, run, wl)), errors.Join(applyErr, workloadErr))
+	if err := errors.Join(err, r.tellHub(ctx, job, m)); err != nil {
 		return ctrl.Result{}, err
 	}
 	if job.plan.Ended && m.failingSince.IsZero() {
@@ -128,8 +138,9 @@ func (r *Reconciler) workloadOf(ctx context.Context, run *tektonv1.PipelineRun) 
 	return own, nil
 }
 
+// workloadName is the same for a run on the hub and for its copy on a worker.
 func workloadName(run client.Object) string {
-	return jobframework.GetWorkloadNameForOwnerWithGVK(run.GetName(), run.GetUID(), gvk)
+	return jobframework.GetWorkloadNameForOwnerWithGVK(run.GetName(), cmp.Or(dispatch.HubUID(run), run.GetUID()), gvk)
 }
 
 func (r *Reconciler) syncWorkload(ctx context.Context, req ctrl.Request, job *PipelineRun, m *memo) (ctrl.Result, error) {
@@ -164,7 +175,7 @@ func (r *Reconciler) syncWorkload(ctx context.Context, req ctrl.Request, job *Pi
 // liftHold puts a Workload back in its queue once the framework has resized it.
 func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun) error {
 	wl := job.workload
-	if wl == nil || !workload.IsOnHold(wl) || !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, job.plan.Reclaimable) {
+	if wl == nil || !workload.IsOnHold(wl) || plan.PausedByHub(wl) || !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, job.plan.Reclaimable) {
 		return nil
 	}
 	if resized, err := job.EquivalentToWorkload(ctx, r.client, wl); err != nil || !resized {

@@ -23,6 +23,7 @@ import (
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
@@ -137,6 +138,10 @@ func (j *PipelineRun) Load(context.Context, client.Client, *types.NamespacedName
 // errStartRefused marks an answer from the API server that the same request will get again.
 var errStartRefused = errors.New("the run cannot be started")
 
+func startRefused(err error) error {
+	return fmt.Errorf("%w, which happens if Tekton's defaults changed while it was queued; create it again: %w", errStartRefused, err)
+}
+
 // Run lets Tekton start the run. Its spec is immutable, so each Pod is placed later, when it is ungated.
 func (j *PipelineRun) Run(ctx context.Context, c client.Client, wl *kueue.Workload, _ []podset.PodSetInfo, recorder events.EventRecorder, message string) error {
 	if err := j.canStart(ctx); err != nil {
@@ -144,7 +149,7 @@ func (j *PipelineRun) Run(ctx context.Context, c client.Client, wl *kueue.Worklo
 	}
 	started, err := replaceSpecStatus(ctx, c, j.run, tektonv1.PipelineRunSpecStatusPending, "")
 	if isRefusal(err) {
-		return fmt.Errorf("%w, which happens if Tekton's defaults changed while it was queued; create it again: %w", errStartRefused, err)
+		return startRefused(err)
 	}
 	if started {
 		recorder.Eventf(j.run, wl, corev1.EventTypeNormal, jobframework.ReasonStarted, jobframework.ReasonStarted, "%s", message)
@@ -176,6 +181,14 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 	if err != nil {
 		return nil, err
 	}
+	if dispatch.HubUID(j.run) != "" {
+		// The hub finds and watches the Workload by these.
+		wl.Name = workloadName(j.run)
+		metav1.SetMetaDataLabel(&wl.ObjectMeta, kueue.MultiKueueOriginLabel, j.run.Labels[kueue.MultiKueueOriginLabel])
+	}
+	if dispatch.IsRemote(j.run) {
+		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.AllChecksAnnotation, "true")
+	}
 	own := &wl.Spec.PodSets[0]
 	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, tekton.ReservationAnnotation, string(j.reservation))
 	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, elasticapi.OwnTopUpsAnnotation, "true")
@@ -187,12 +200,11 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 		plan.MarkResize(j.workload)
 	}
 	if parent := tektonOwner(j.run, gvk.Kind); parent != nil {
-		var parentWorkload kueue.Workload
-		key := client.ObjectKey{Namespace: j.run.Namespace, Name: jobframework.GetWorkloadNameForOwnerWithGVK(parent.Name, parent.UID, gvk)}
-		if err := c.Get(ctx, key, &parentWorkload); err != nil {
-			return wl, client.IgnoreNotFound(err)
+		workloads, err := listWorkloads(ctx, c, client.ObjectKey{Namespace: j.run.Namespace, Name: parent.Name})
+		if err != nil || len(workloads.Items) == 0 {
+			return wl, err
 		}
-		hints.SetQueuedAt(wl, hints.QueuedAt(&parentWorkload).Time)
+		hints.SetQueuedAt(wl, hints.QueuedAt(&workloads.Items[0]).Time)
 	}
 	return wl, nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"net/http"
 	"net/url"
@@ -23,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/timeouts"
@@ -116,7 +118,8 @@ func (w *Webhook) mutate(ctx context.Context, run *tektonv1.PipelineRun, created
 		return err
 	}
 	value := tekton.HoldTasksQueued
-	if run.IsPending() {
+	// The hub creates a copy Pending so that it cannot start on a worker that would not queue it.
+	if run.IsPending() && dispatch.HubUID(run) == "" {
 		value = tekton.HoldTasksOwnerPending
 	}
 	metav1.SetMetaDataLabel(&run.ObjectMeta, tekton.HoldTasksLabel, value)
@@ -124,7 +127,7 @@ func (w *Webhook) mutate(ctx context.Context, run *tektonv1.PipelineRun, created
 		job.Suspend()
 	}
 	if created {
-		return w.extendTimeouts(ctx, run)
+		return errors.Join(w.setManagedBy(ctx, run), w.extendTimeouts(ctx, run))
 	}
 	return nil
 }
@@ -166,7 +169,7 @@ func (w *Webhook) manages(ctx context.Context, run *tektonv1.PipelineRun) (bool,
 	return managed, err
 }
 
-func (w *Webhook) ValidateCreate(_ context.Context, run *tektonv1.PipelineRun) (admission.Warnings, error) {
+func (w *Webhook) ValidateCreate(ctx context.Context, run *tektonv1.PipelineRun) (admission.Warnings, error) {
 	if w.disabled || !isManaged(run) {
 		return nil, nil
 	}
@@ -182,6 +185,7 @@ func (w *Webhook) ValidateCreate(_ context.Context, run *tektonv1.PipelineRun) (
 	if isChild(run) {
 		return nil, invalid(run, errs)
 	}
+	errs = append(errs, w.validateRoute(ctx, run)...)
 	runSettings, settingsErrs := settings.Parse(run.Annotations)
 	errs = append(errs, settingsErrs...)
 	if tasks != nil {
@@ -207,9 +211,12 @@ func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.Pipelin
 	} else {
 		errs = append(errs, jobframework.ValidateJobOnUpdate(&PipelineRun{run: old}, &PipelineRun{run: run}, w.defaultQueueExists)...)
 		errs = append(errs, jobframework.ValidateQueueName(run)...)
+		if jobframework.QueueNameForObject(old) != jobframework.QueueNameForObject(run) {
+			errs = append(errs, w.validateRoute(ctx, run)...)
+		}
 	}
 	for _, key := range sets.List(sets.KeySet(old.Annotations).Insert(slices.Collect(maps.Keys(run.Annotations))...)) {
-		if settings.Owns(key) && old.Annotations[key] != run.Annotations[key] {
+		if (settings.Owns(key) || key == tekton.DispatchedFromAnnotation) && old.Annotations[key] != run.Annotations[key] {
 			errs = append(errs, field.Forbidden(annotationsPath.Key(key), "is immutable, because the run is sized once; create a new run with the new value"))
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
@@ -40,6 +41,10 @@ const (
 	reasonResizing        = "Resizing"
 	reasonResumed         = "Resumed"
 	reasonBlocked         = "Blocked"
+	reasonDispatched      = "Dispatched"
+	reasonWorkerLost      = "WorkerUnreachable"
+	reasonSecretNotCopied = "SecretNotCopied"
+	reasonStartingOver    = "StartingOver"
 )
 
 // The reasons that we fail a run with, besides Tekton's own for references.
@@ -48,6 +53,8 @@ const (
 	reasonInvalidAnnotation = "InvalidAnnotation"
 	reasonCannotQueue       = "CouldntQueue"
 	reasonCannotStart       = "CouldntStart"
+	reasonCannotDispatch    = "CouldntDispatch"
+	reasonDeletedOnWorker   = "DeletedOnWorker"
 )
 
 // retryWindow is how long a queued run may go on failing to be sized or started, unless its own timeout is shorter.
@@ -97,6 +104,9 @@ func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, read
 		}
 		return 0, writeErr
 	}
+	if dispatch.IsRemote(job.run) {
+		return r.reportRemoteWait(ctx, job, m), nil
+	}
 	return r.reportWait(job, m), nil
 }
 
@@ -110,20 +120,24 @@ func (r *Reconciler) refuse(ctx context.Context, run *tektonv1.PipelineRun, m *m
 		window = min(window, timeout)
 	}
 	// A started run has Tekton's timeout running, and Tekton's own view of its references.
-	if left := window - now.Sub(m.failingSince); refused.mayPass && (left > 0 || !run.IsPending()) {
+	if left := window - now.Sub(m.failingSince); refused.mayPass && (left > 0 || !run.IsPending() && !dispatch.AwaitsWorker(run)) {
 		r.event(run, m, corev1.EventTypeWarning, refused.reason, "Will try again: "+refused.message)
 		return soonest(left, retryDelay(m, now)), nil
 	}
 	r.event(run, m, corev1.EventTypeWarning, refused.reason, refused.message)
-	// No start time is set: Tekton refuses every later update of a Pending run that has one.
-	err := clientutil.PatchStatus(ctx, r.client, run, func() (bool, error) {
-		run.Status.MarkFailed(refused.reason, "%s", api.TruncateConditionMessage(refused.message))
-		return true, nil
-	})
+	err := fail(ctx, r.client, run, refused)
 	if apierrors.IsConflict(err) {
 		return time.Second, nil
 	}
 	return 0, client.IgnoreNotFound(err)
+}
+
+// fail sets no start time: Tekton refuses every later update of a Pending run that has one.
+func fail(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refused *refusal) error {
+	return clientutil.PatchStatus(ctx, c, run, func() (bool, error) {
+		run.Status.MarkFailed(refused.reason, "%s", api.TruncateConditionMessage(refused.message))
+		return true, nil
+	})
 }
 
 // A Workload that is admitted within this time is not worth an event.
@@ -146,7 +160,7 @@ func (r *Reconciler) reportWait(job *PipelineRun, m *memo) time.Duration {
 		if m.paused {
 			r.event(run, m, corev1.EventTypeNormal, reasonResumed, fmt.Sprintf("Admitted again by ClusterQueue %s", wl.Status.Admission.ClusterQueue))
 		}
-		m.paused, m.reported = false, ""
+		m.paused, m.reported, m.said = false, "", ""
 		r.reportTaskWaits(job, m)
 	case workload.IsOnHold(wl):
 	case !run.IsPending():
@@ -195,13 +209,7 @@ func (r *Reconciler) reportTaskWaits(job *PipelineRun, m *memo) {
 			waiting[wait.Task] = said
 			continue
 		}
-		var amounts []string
-		for _, name := range slices.Sorted(maps.Keys(wait.Requests)) {
-			amount := wait.Requests[name]
-			amounts = append(amounts, fmt.Sprintf("%s of %s", &amount, name))
-		}
-		message := fmt.Sprintf("Task %q waits for quota in LocalQueue %s: %d Pod(s) with %s",
-			wait.Task, job.workload.Spec.QueueName, wait.Pods, cmp.Or(strings.Join(amounts, " and "), "no requests"))
+		message := describeWait(job.workload, wait)
 		if wait.Cause != "" {
 			message += ": " + wait.Cause
 		}
@@ -210,10 +218,20 @@ func (r *Reconciler) reportTaskWaits(job *PipelineRun, m *memo) {
 	m.waiting = waiting
 }
 
+func describeWait(wl *kueue.Workload, wait plan.Wait) string {
+	var amounts []string
+	for _, name := range slices.Sorted(maps.Keys(wait.Requests)) {
+		amount := wait.Requests[name]
+		amounts = append(amounts, fmt.Sprintf("%s of %s", &amount, name))
+	}
+	return fmt.Sprintf("Task %q waits for quota in LocalQueue %s: %d Pod(s) with %s",
+		wait.Task, wl.Spec.QueueName, wait.Pods, cmp.Or(strings.Join(amounts, " and "), "no requests"))
+}
+
 // event records an event unless it repeats the last one.
 func (r *Reconciler) event(run *tektonv1.PipelineRun, m *memo, eventType, reason, message string) {
 	if action := actionOf(reason, message); m.reported != action {
-		m.reported = action
+		m.reported, m.said = action, message
 		r.record(run, eventType, reason, message)
 	}
 }

@@ -26,6 +26,8 @@ import (
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
@@ -38,7 +40,8 @@ import (
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/status;taskruns/status,verbs=patch
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/finalizers,verbs=update
 // +kubebuilder:rbac:groups=tekton.dev,resources=taskruns,verbs=list;watch;patch
-// +kubebuilder:rbac:groups=tekton.dev,resources=pipelines;tasks,verbs=list;watch
+// +kubebuilder:rbac:groups=tekton.dev,resources=pipelines;tasks,verbs=get;list;watch
+// +kubebuilder:rbac:groups=tekton.dev,resources=stepactions,verbs=get
 // +kubebuilder:rbac:groups=resolution.tekton.dev,resources=resolutionrequests,verbs=get;list;watch;create;delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:groups="",resources=configmaps,resourceNames=config-defaults;feature-flags,verbs=get
@@ -46,7 +49,7 @@ import (
 // +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingadmissionpolicies;mutatingadmissionpolicybindings,resourceNames=kueue-hold-taskruns;kueue-gate-task-pods,verbs=get
 
 func init() {
-	schemeBuilder := runtime.NewSchemeBuilder(tektonv1.AddToScheme, resolutionv1beta1.AddToScheme)
+	schemeBuilder := runtime.NewSchemeBuilder(tektonv1.AddToScheme, resolutionv1beta1.AddToScheme, resolve.AddStepActionToScheme)
 	utilruntime.Must(jobframework.RegisterIntegration(tekton.FrameworkName, jobframework.IntegrationCallbacks{
 		NewJob:        NewJob,
 		JobType:       &tektonv1.PipelineRun{},
@@ -99,7 +102,8 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 		Watches(&kueue.Workload{}, handler.EnqueueRequestsFromMapFunc(r.runsOfWorkload)).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.runOfPod), managed).
 		Watches(&kueue.LocalQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfQueue), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Watches(&kueue.ClusterQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfQueue), builder.WithPredicates(runLimitToggled)).
+		Watches(&kueue.ClusterQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfQueue), builder.WithPredicates(queueChanged)).
+		Watches(&kueue.AdmissionCheck{}, handler.EnqueueRequestsFromMapFunc(r.remoteRuns)).
 		WatchesRawSource(source.Kind[client.Object](tektonCache, &tektonv1.TaskRun{}, toOwner)).
 		WatchesRawSource(source.Kind[client.Object](tektonCache, &resolutionv1beta1.ResolutionRequest{}, toOwner)).
 		WithOptions(options).
@@ -168,25 +172,36 @@ func (r *Reconciler) runOfPod(ctx context.Context, pod client.Object) []ctrl.Req
 	return []ctrl.Request{requestFor(pod.GetNamespace(), name)}
 }
 
-// runsOfQueue returns the unfinished runs that a queue may have started or stopped limiting.
+// runsOfQueue returns the unfinished runs that a queue may have started or stopped limiting or dispatching.
 func (r *Reconciler) runsOfQueue(ctx context.Context, queue client.Object) []ctrl.Request {
+	return r.unfinishedRuns(ctx, queue.GetNamespace(), func(*tektonv1.PipelineRun) bool { return true })
+}
+
+// remoteRuns returns those that a MultiKueue check may have news for. Its condition names the unreachable workers.
+func (r *Reconciler) remoteRuns(ctx context.Context, _ client.Object) []ctrl.Request {
+	return r.unfinishedRuns(ctx, "", dispatch.IsRemote)
+}
+
+func (r *Reconciler) unfinishedRuns(ctx context.Context, namespace string, match func(*tektonv1.PipelineRun) bool) []ctrl.Request {
 	var runs tektonv1.PipelineRunList
-	if err := r.client.List(ctx, &runs, client.InNamespace(queue.GetNamespace()), client.HasLabels{tekton.HoldTasksLabel}, client.UnsafeDisableDeepCopy); err != nil {
-		ctrl.LoggerFrom(ctx).Error(err, "Listing the PipelineRuns of a queue")
+	if err := r.client.List(ctx, &runs, client.InNamespace(namespace), client.HasLabels{tekton.HoldTasksLabel}, client.UnsafeDisableDeepCopy); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Listing PipelineRuns")
 	}
 	var requests []ctrl.Request
 	for i := range runs.Items {
-		if run := &runs.Items[i]; !run.IsDone() {
+		if run := &runs.Items[i]; !run.IsDone() && match(run) {
 			requests = append(requests, requestFor(run.Namespace, run.Name))
 		}
 	}
 	return requests
 }
 
-var runLimitToggled = predicate.Funcs{
+var queueChanged = predicate.Funcs{
 	// At start-up every run is reconciled anyway.
 	CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList && limitsRuns(e.Object) },
-	UpdateFunc: func(e event.UpdateEvent) bool { return limitsRuns(e.ObjectOld) != limitsRuns(e.ObjectNew) },
+	UpdateFunc: func(e event.UpdateEvent) bool {
+		return limitsRuns(e.ObjectOld) != limitsRuns(e.ObjectNew) || !slices.Equal(checksOf(e.ObjectOld), checksOf(e.ObjectNew))
+	},
 }
 
 func limitsRuns(object client.Object) bool {

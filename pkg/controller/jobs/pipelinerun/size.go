@@ -12,6 +12,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
@@ -41,7 +42,7 @@ func (r *Reconciler) size(ctx context.Context, s *plan.State, m *memo) ([]kueue.
 		// The annotations are inherited, and the parent has been charged for them.
 		runSettings.Requests = nil
 	}
-	if s.Reservation == tekton.RunOnly {
+	if s.Reservation == tekton.RunOnly && !dispatch.IsRemote(run) {
 		return sizing.RunOnlyPodSets(run, &runSettings), nil
 	}
 	tektonConfig, err := r.cluster.tektonConfig(ctx)
@@ -52,8 +53,17 @@ func (r *Reconciler) size(ctx context.Context, s *plan.State, m *memo) ([]kueue.
 
 	resolver := resolve.Resolver{Cache: r.tektonCache, API: r.api, Writer: r.client, Run: run}
 	// Once the run has started, its failed requests are Tekton's to report.
-	if run.IsPending() {
+	if run.IsPending() || dispatch.IsRemote(run) {
 		resolver.RetryBefore = s.Now.Add(-retryDelay(m, s.Now))
+	}
+	if dispatch.IsRemote(run) {
+		// A definition that cannot travel is reported before the run holds quota anywhere.
+		if _, err := resolver.Inline(ctx); err != nil {
+			return nil, err
+		}
+		if s.Reservation == tekton.RunOnly {
+			return sizing.RunOnlyPodSets(run, &runSettings), nil
+		}
 	}
 	tasks, err := resolver.Pipeline(ctx)
 	if err != nil {

@@ -24,6 +24,13 @@ import (
 	"sigs.k8s.io/kueue/pkg/workload"
 )
 
+// PodSets returns what the Workload should ask for, and decides nothing else.
+func PodSets(s *State) []kueue.PodSet {
+	p := &planner{State: s, tasks: groupTasks(s)}
+	p.sizePodSets()
+	return p.PodSets
+}
+
 // sizePodSets corrects the PodSets by what the run's Pods have shown. A Workload's PodSets only ever grow.
 func (p *planner) sizePodSets() {
 	switch {
@@ -104,6 +111,11 @@ func grow(container *corev1.Container, pod *corev1.Pod) {
 	container.Resources.Requests = utilresource.MergeResourceListKeepMax(container.Resources.Requests, sizing.PodRequests(&pod.Spec))
 }
 
+// PausedByHub reports whether a worker's Workload must stay out of its queue.
+func PausedByHub(wl *kueue.Workload) bool {
+	return metav1.HasAnnotation(wl.ObjectMeta, tekton.PausedByHubAnnotation)
+}
+
 // checkPodSets asks for a resize if the admitted Workload does not cover what the run is about to do.
 func (p *planner) checkPodSets() {
 	current := p.Workload.Spec.PodSets
@@ -112,6 +124,9 @@ func (p *planner) checkPodSets() {
 	}
 	if _, hasSlot := current[0].Template.Spec.Containers[0].Resources.Requests[tekton.RunResource]; p.WantsSlot && !hasSlot && p.Run.IsPending() {
 		p.Resize = fmt.Sprintf("the ClusterQueue now limits %s", tekton.RunResource)
+	}
+	if PausedByHub(p.Workload) {
+		p.Resize = "the hub has paused it"
 	}
 	for _, sh := range p.shares {
 		t := sh.task

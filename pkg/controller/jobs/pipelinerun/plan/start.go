@@ -78,7 +78,7 @@ func (p *planner) startUncounted() {
 		switch {
 		case !m.wantsToRun() || p.Run.IsCancelled():
 		case m.held():
-			if t.name != "" && !Stops(p.Run, t.name) && released[t] < cmp.Or(p.Settings.MaxParallel[t.name], math.MaxInt32) {
+			if t.name != "" && p.Resize == "" && !Stops(p.Run, t.name) && released[t] < cmp.Or(p.Settings.MaxParallel[t.name], math.MaxInt32) {
 				released[t]++
 				p.start(m, placement)
 			}

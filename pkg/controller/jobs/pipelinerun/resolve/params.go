@@ -34,9 +34,18 @@ func runVariables(run *tektonv1.PipelineRun, pipelineName string) *variables {
 	return v
 }
 
+// within returns the variables inside a task or a child pipeline that is given these params.
+func (v *variables) within(specs tektonv1.ParamSpecs, given tektonv1.Params) (*variables, error) {
+	inner := &variables{strings: maps.Clone(v.strings), arrays: maps.Clone(v.arrays), objects: maps.Clone(v.objects)}
+	inner.set(v.apply(given))
+	return inner, inner.addDefaults(specs, given)
+}
+
+var paramFormats = []string{"params.%s", "params[%q]", "params['%s']"}
+
 func (v *variables) set(params tektonv1.Params) {
 	for _, param := range params {
-		for _, format := range []string{"params.%s", "params[%q]", "params['%s']"} {
+		for _, format := range paramFormats {
 			key := fmt.Sprintf(format, param.Name)
 			switch param.Value.Type {
 			case tektonv1.ParamTypeArray:

@@ -117,11 +117,18 @@ func (r *Resolver) delete(ctx context.Context, request *resolutionv1beta1.Resolu
 	return client.IgnoreNotFound(err)
 }
 
-// definition is a v1 Pipeline or Task.
+// definition is a v1 Pipeline or Task, or a StepAction.
 type definition interface {
 	apis.Convertible
 	apis.Defaultable
 	kmeta.OwnerRefable
+}
+
+func (r *Resolver) resolve(ctx context.Context, ref remote, into definition) error {
+	if err := r.submit(ctx, ref); err != nil {
+		return err
+	}
+	return r.fetch(ctx, ref, into)
 }
 
 func (r *Resolver) fetch(ctx context.Context, ref remote, into definition) error {
@@ -153,7 +160,7 @@ func decode(ctx context.Context, encoded string, into definition) error {
 	}
 	kind := into.GetGroupVersionKind().Kind
 	switch found.GroupVersionKind() {
-	case tektonv1.SchemeGroupVersion.WithKind(kind):
+	case into.GetGroupVersionKind():
 		err = yaml.Unmarshal(data, into)
 	case tektonv1beta1.SchemeGroupVersion.WithKind(kind):
 		var old apis.Convertible = &tektonv1beta1.Task{} //nolint:staticcheck // Catalogs still serve this version.

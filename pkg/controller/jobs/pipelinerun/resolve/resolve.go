@@ -2,6 +2,7 @@
 package resolve
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -32,11 +34,11 @@ type Resolver struct {
 // Pipeline returns the run's ordinary and finally tasks, with params substituted and no specs yet.
 // The context must carry Tekton's configuration.
 func (r *Resolver) Pipeline(ctx context.Context) ([]sizing.Task, error) {
-	name, spec, err := r.pipeline(ctx)
+	pipeline, err := r.pipeline(ctx)
 	if err != nil {
 		return nil, describe(err, tektonv1.PipelineRunReasonCouldntGetPipeline, "pipelineRef")
 	}
-	vars := runVariables(r.Run, name)
+	spec, vars := &pipeline.Spec, runVariables(r.Run, pipeline.Name)
 	if err := vars.addDefaults(spec.Params, r.Run.Spec.Params); err != nil {
 		return nil, &Error{Reason: tektonv1.PipelineRunReasonFailedValidation, Permanent: true, Message: err.Error()}
 	}
@@ -47,30 +49,26 @@ func (r *Resolver) Pipeline(ctx context.Context) ([]sizing.Task, error) {
 	return tasks, nil
 }
 
-func (r *Resolver) pipeline(ctx context.Context) (string, *tektonv1.PipelineSpec, error) {
-	ref := r.Run.Spec.PipelineRef
-	var pipeline tektonv1.Pipeline
-	var err error
-	switch {
-	case r.Run.Status.PipelineSpec != nil:
-		return r.Run.Name, r.Run.Status.PipelineSpec, nil
-	case r.Run.Spec.PipelineSpec != nil:
-		return r.Run.Name, r.Run.Spec.PipelineSpec, nil
-	case ref == nil:
-		err = &Error{Permanent: true, Message: "the run names no pipeline"}
-	case ref.Resolver == "":
-		err = r.local(ctx, "Pipeline", ref.Name, &pipeline)
-	default:
-		vars := runVariables(r.Run, "")
-		request := remote{resolver: ref.Resolver, base: r.Run.Name, params: vars.apply(ref.Params)}
-		if tektonv1.RefNameLikeUrl(ref.Name) == nil {
-			request.url = vars.applyString(ref.Name)
-		}
-		if err = r.submit(ctx, request); err == nil {
-			err = r.fetch(ctx, request, &pipeline)
-		}
+func (r *Resolver) pipeline(ctx context.Context) (*tektonv1.Pipeline, error) {
+	if spec := cmp.Or(r.Run.Status.PipelineSpec, r.Run.Spec.PipelineSpec); spec != nil {
+		return &tektonv1.Pipeline{ObjectMeta: metav1.ObjectMeta{Name: r.Run.Name}, Spec: *spec}, nil
 	}
-	return pipeline.Name, &pipeline.Spec, err
+	if r.Run.Spec.PipelineRef == nil {
+		return nil, &Error{Permanent: true, Message: "the run names no pipeline"}
+	}
+	return r.pipelineOf(ctx, r.Run.Spec.PipelineRef, r.Run.Name, runVariables(r.Run, ""))
+}
+
+func (r *Resolver) pipelineOf(ctx context.Context, ref *tektonv1.PipelineRef, base string, vars *variables) (*tektonv1.Pipeline, error) {
+	var pipeline tektonv1.Pipeline
+	if ref.Resolver == "" {
+		return &pipeline, r.local(ctx, "Pipeline", ref.Name, &pipeline)
+	}
+	request := remote{resolver: ref.Resolver, base: base, params: vars.apply(ref.Params)}
+	if tektonv1.RefNameLikeUrl(ref.Name) == nil {
+		request.url = vars.applyString(ref.Name)
+	}
+	return &pipeline, r.resolve(ctx, request, &pipeline)
 }
 
 // FindSpecs sets the spec of each task that has a Pod, except for those that omit accepts.

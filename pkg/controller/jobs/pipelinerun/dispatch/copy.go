@@ -1,0 +1,78 @@
+package dispatch
+
+import (
+	"cmp"
+	"fmt"
+
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"knative.dev/pkg/apis"
+	"knative.dev/pkg/kmap"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/pkg/util/api"
+	"sigs.k8s.io/kueue/pkg/workload"
+)
+
+// Copy returns the run to create on a worker, from the hub's run with its definitions inlined.
+func Copy(inlined *tektonv1.PipelineRun, origin string) *tektonv1.PipelineRun {
+	remote := &tektonv1.PipelineRun{ObjectMeta: api.CloneObjectMetaForCreation(&inlined.ObjectMeta), Spec: inlined.Spec}
+	remote.GenerateName = inlined.GenerateName
+	delete(remote.Annotations, corev1.LastAppliedConfigAnnotation)
+	delete(remote.Labels, tekton.RemoteLabel)
+	// The worker's webhook sets it again, which shows that the run is queued there.
+	delete(remote.Labels, tekton.HoldTasksLabel)
+	metav1.SetMetaDataLabel(&remote.ObjectMeta, kueue.MultiKueueOriginLabel, origin)
+	metav1.SetMetaDataAnnotation(&remote.ObjectMeta, tekton.DispatchedFromAnnotation, fmt.Sprintf("%s/%s", inlined.Name, inlined.UID))
+	remote.Spec.ManagedBy = nil
+	remote.Spec.Status = cmp.Or(remote.Spec.Status, tektonv1.PipelineRunSpecStatusPending)
+	return remote
+}
+
+// Pending returns the status of a hub's run that has not started. The cluster may be empty.
+func Pending(cluster, message string) tektonv1.PipelineRunStatus {
+	var status tektonv1.PipelineRunStatus
+	status.Conditions = []apis.Condition{{
+		Type: apis.ConditionSucceeded, Status: corev1.ConditionUnknown,
+		Reason: tektonv1.PipelineRunReasonPending.String(), Message: api.TruncateConditionMessage(message),
+	}}
+	if cluster != "" {
+		status.Annotations = map[string]string{tekton.ClusterAnnotation: cluster}
+	}
+	return status
+}
+
+// Mirror returns the status that the hub's run should have while its copy exists.
+func Mirror(s *State) tektonv1.PipelineRunStatus {
+	cluster := Cluster(s.Run)
+	status := *s.Remote.Status.DeepCopy()
+	// With its Tasks inlined, this would be most of what the hub stores.
+	status.PipelineSpec, status.ObservedGeneration = nil, 0
+	if condition := status.GetCondition(apis.ConditionSucceeded); condition == nil || condition.Reason == tektonv1.PipelineRunReasonPending.String() {
+		status.Conditions = Pending(cluster, "Starting on worker "+cluster).Conditions
+	}
+	status.Annotations = kmap.Union(status.Annotations, map[string]string{tekton.ClusterAnnotation: cluster, tekton.RemoteUIDAnnotation: string(s.Remote.UID)})
+	wl := s.RemoteWorkload
+	if wl == nil || s.Remote.IsDone() {
+		return status
+	}
+	if s.Pauses() && metav1.HasAnnotation(wl.ObjectMeta, tekton.PausedByHubAnnotation) && !workload.HasQuotaReservation(wl) {
+		status.Annotations[tekton.DrainedAnnotation] = "true"
+	}
+	for i := range status.Conditions {
+		if wait, condition := wl.Annotations[tekton.WaitsForAnnotation], &status.Conditions[i]; wait != "" && condition.Type == apis.ConditionSucceeded {
+			condition.Message = api.TruncateConditionMessage(fmt.Sprintf("%s. On worker %s: %s", condition.Message, cluster, wait))
+		}
+	}
+	return status
+}
+
+// Stop returns the spec.status that the copy must be given, or "".
+func Stop(run, remote *tektonv1.PipelineRun) tektonv1.PipelineRunSpecStatus {
+	if run.IsPending() || run.Spec.Status == remote.Spec.Status || remote.IsCancelled() || remote.IsDone() {
+		return ""
+	}
+	return run.Spec.Status
+}

@@ -1,0 +1,130 @@
+package dispatch
+
+import (
+	"time"
+
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/pkg/workload"
+)
+
+// State is all that the decision depends on.
+type State struct {
+	Now time.Time
+	// Run, Workload and Check are the hub's. Check is nil if the queue has no MultiKueue check.
+	Run      *tektonv1.PipelineRun
+	Workload *kueue.Workload
+	Check    *kueue.AdmissionCheckState
+
+	// LostSince is when the run's worker became unreachable, or zero.
+	LostSince time.Time
+	// Remote and RemoteWorkload are on the run's worker. Each is nil if it is not there.
+	Remote         *tektonv1.PipelineRun
+	RemoteWorkload *kueue.Workload
+
+	WorkerLostTimeout, Retention time.Duration
+}
+
+// Step is the next thing to do.
+type Step string
+
+const (
+	// Wait does nothing.
+	Wait Step = "Wait"
+	// Choose lets MultiKueue look for a worker, or clean up after a run that never had one.
+	Choose Step = "Choose"
+	// Withdraw takes the Workload back from all workers, where MultiKueue no longer would.
+	Withdraw Step = "Withdraw"
+	// Place records MultiKueue's choice on the run. It precedes Create, so that no copy exists that the hub does not know of.
+	Place Step = "Place"
+	// Create makes the copy.
+	Create Step = "Create"
+	// Sync forwards what changed on the hub, and mirrors the copy's status.
+	Sync Step = "Sync"
+	// Evict has the hub's Workload give up MultiKueue's choice. It precedes Unplace, or the run would be placed there again.
+	Evict Step = "Evict"
+	// Unplace has the run start over.
+	Unplace Step = "Unplace"
+	// FailDeleted ends a run whose copy is gone. It may have finished, so it must not start over.
+	FailDeleted Step = "FailDeleted"
+	// FailUnqueued ends a run whose worker does not queue it.
+	FailUnqueued Step = "FailUnqueued"
+	// Remove deletes the copy and its Workload.
+	Remove Step = "Remove"
+)
+
+// Pauses reports whether the copy must start no further task.
+func (s *State) Pauses() bool { return !plan.Admitted(s.Workload) }
+
+// Decide returns the next step, and when to decide again even if nothing changes, or 0.
+func Decide(s *State) (Step, time.Duration) {
+	switch {
+	case Cluster(s.Run) == "":
+		return choose(s), 0
+	case plan.Over(s.Run):
+		return retain(s)
+	case !s.LostSince.IsZero():
+		if left := s.WorkerLostTimeout - s.Now.Sub(s.LostSince); left > 0 {
+			return Wait, left
+		}
+		return startOver(s), 0
+	}
+	// Nothing reports a lost connection, so the timeout is noticed by looking again.
+	return follow(s), s.WorkerLostTimeout
+}
+
+func choose(s *State) Step {
+	switch {
+	case s.Check == nil && !plan.Over(s.Run):
+		return Wait
+	case s.Check == nil || s.Check.State == kueue.CheckStateRejected:
+		return Withdraw
+	case s.Check.State == kueue.CheckStateReady && workload.ClusterName(s.Workload) != "" && !s.Pauses() && !plan.Over(s.Run) && !s.Run.IsCancelled():
+		return Place
+	}
+	return Choose
+}
+
+func retain(s *State) (Step, time.Duration) {
+	if s.Remote == nil && s.RemoteWorkload == nil {
+		return Wait, 0
+	}
+	left := s.Retention - s.Now.Sub(ptr.Deref(s.Run.Status.CompletionTime, metav1.Time{}).Time)
+	if s.Run.DeletionTimestamp == nil && s.Remote != nil && s.Remote.IsDone() && left > 0 {
+		return Wait, left
+	}
+	return Remove, 0
+}
+
+func follow(s *State) Step {
+	remote := s.Remote
+	if remote != nil && (remote.IsDone() || remote.DeletionTimestamp == nil) {
+		if _, queued := remote.Labels[tekton.HoldTasksLabel]; !queued {
+			return FailUnqueued
+		}
+		return Sync
+	}
+	_, seen := s.Run.Status.Annotations[tekton.RemoteUIDAnnotation]
+	switch {
+	case seen || s.RemoteWorkload != nil && metav1.GetControllerOfNoCopy(s.RemoteWorkload) != nil:
+		return FailDeleted
+	case s.RemoteWorkload == nil || s.Pauses() || s.Run.IsCancelled():
+		return startOver(s)
+	}
+	return Create
+}
+
+func startOver(s *State) Step {
+	switch {
+	case s.Check == nil || workload.ClusterName(s.Workload) == "" || s.Pauses() && s.Check.State != kueue.CheckStateRetry:
+		return Unplace
+	case s.Check.State == kueue.CheckStateRetry:
+		return Wait
+	}
+	return Evict
+}
