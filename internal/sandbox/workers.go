@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -37,11 +38,11 @@ func (s *Sandbox) Worker(name string) (*Sandbox, error) { return Open(filepath.J
 
 // Kubeconfigs returns a value for KUBECONFIG that has a context for this cluster, which is the current one, and for each worker.
 func (s *Sandbox) Kubeconfigs() string {
-	paths := s.Kubeconfig()
+	paths := []string{s.Kubeconfig()}
 	for _, name := range s.workerNames() {
-		paths += string(filepath.ListSeparator) + filepath.Join(s.Dir, name, filepath.Base(s.Kubeconfig()))
+		paths = append(paths, filepath.Join(s.Dir, name, filepath.Base(s.Kubeconfig())))
 	}
-	return paths
+	return strings.Join(paths, string(filepath.ListSeparator))
 }
 
 func (s *Sandbox) workerNames() []string {

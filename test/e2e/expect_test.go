@@ -154,9 +154,9 @@ func (ns *namespace) workload(run *tektonv1.PipelineRun) *kueue.Workload {
 	return ns.awaitWorkload(run, "there", func(*kueue.Workload) bool { return true })
 }
 
-func (ns *namespace) awaitNoQuota(run *tektonv1.PipelineRun) *kueue.Workload {
+func (ns *namespace) awaitNoQuota(run *tektonv1.PipelineRun) {
 	ginkgo.GinkgoHelper()
-	return ns.awaitWorkload(run, "without quota", func(wl *kueue.Workload) bool { return !workload.HasQuotaReservation(wl) })
+	ns.awaitWorkload(run, "without quota", func(wl *kueue.Workload) bool { return !workload.HasQuotaReservation(wl) })
 }
 
 // expectReserved waits for the ClusterQueue to count this much CPU as taken.

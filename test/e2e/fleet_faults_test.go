@@ -1,33 +1,45 @@
 package e2e
 
 import (
+	"fmt"
+	"net"
 	"path/filepath"
+	"regexp"
 	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 )
 
 // lose stops a worker, and returns what brings it back. That also happens when the spec ends.
 func (f *fleet) lose(name string) (restore func()) {
-	restore = func() {
-		must(f.hub.Start(ctx, name))
+	awaitConnected := func() {
 		gomega.Eventually(func() (bool, error) {
 			var cluster kueue.MultiKueueCluster
 			err := f.hub.Get(ctx, client.ObjectKey{Name: name}, &cluster)
 			return meta.IsStatusConditionTrue(cluster.Status.Conditions, kueue.MultiKueueClusterActive), err
 		}).WithTimeout(longTimeout).Should(gomega.BeTrue())
 	}
-	ginkgo.DeferCleanup(restore)
+	ginkgo.DeferCleanup(func() {
+		must(f.hub.Start(ctx, name))
+		// A restart spares waiting out the hub's backoff.
+		f.hub.restartKueue(fmt.Sprintf(fleetConfig, "1h"))
+		awaitConnected()
+	})
 	must(f.hub.Stop(name))
-	return restore
+	return func() {
+		must(f.hub.Start(ctx, name))
+		awaitConnected()
+	}
 }
 
 const oldRun = `
@@ -89,13 +101,22 @@ func (f *fleet) describeFaults() {
 		}
 	})
 
-	ginkgo.It("fails a run that was queued before its queue got the check", func() {
+	ginkgo.It("fails a run that was queued before its queue got the check, and lets one that had started resume", func() {
 		s := &spread{namespace: f.hub.newNamespace()}
-		queue := s.queue("cpu=1")
+		queue := s.queue("cpu=2")
+		started := s.submit(s.run("started", task("a", "cpu=1"), task("b", "cpu=1").After("a")).Reservation(tekton.AllTasks))
+		s.awaitRunning(started, "a")
 		run := s.submit(s.run("run", task("a", "cpu=2")))
 		s.workload(run)
 		must(s.patch(queue, `{"spec":{"admissionChecksStrategy":{"admissionChecks":[{"name":%q}]}}}`, sandbox.MultiKueueCheck))
 		s.expectFailure(run, "CouldntDispatch", "now dispatches runs to workers")
+		must(s.patch(queue, `{"spec":{"stopPolicy":"HoldAndDrain"}}`))
+		s.expectEvent(started, "Paused", "")
+		s.finish(started, "a")
+		s.awaitNoQuota(started)
+		must(s.patch(queue, `{"spec":{"stopPolicy":"None"}}`))
+		s.finish(started, "b")
+		s.expectSuccess(started)
 		s.expectNothingLeft()
 	})
 
@@ -152,6 +173,27 @@ func (f *fleet) describeFaults() {
 		worker.finish(run, "b")
 		s.expectSuccess(run)
 		s.expectRanOnce(run, "a", "b")
+	})
+
+	ginkgo.It("gives up on a worker that accepts connections and never answers, and names it", func() {
+		s := f.spread(plenty, "cpu=1")
+		run := s.submit(s.quickRun("run", task("a", "cpu=1")))
+		s.expectSuccess(run)
+		silent, err := net.Listen("tcp", "127.0.0.1:0")
+		must(err)
+		defer silent.Close()
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "kueue-system", Name: clusterOf(run)}}
+		var kubeconfig []byte
+		s.update(secret, func() {
+			kubeconfig = secret.Data["kubeconfig"]
+			secret.Data["kubeconfig"] = regexp.MustCompile(`127\.0\.0\.1:\d+`).ReplaceAll(kubeconfig, []byte(silent.Addr().String()))
+		})
+		ginkgo.DeferCleanup(func() {
+			s.update(secret, func() { secret.Data["kubeconfig"] = kubeconfig })
+			f.hub.restartKueue(fmt.Sprintf(fleetConfig, "1h"))
+		})
+		gomega.Eventually(func() error { return s.ask("", run, "pods").Timeout(9 * time.Second).Do(ctx).Error() }).
+			Should(gomega.MatchError(gomega.MatchRegexp("from worker %s: .*deadline exceeded", clusterOf(run))))
 	})
 
 	ginkgo.It("stays ready and serves local queues with no reachable worker, and the run says what it waits for", func() {

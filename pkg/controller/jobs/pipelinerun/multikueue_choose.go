@@ -81,6 +81,15 @@ func remove(ctx context.Context, worker client.Client, remote *tektonv1.Pipeline
 
 // choose has MultiKueue offer the Workload to the workers, and says on its check why none has taken it.
 func (f *following) choose(ctx context.Context) (time.Duration, error) {
+	// A worker that has nothing of the run's sends no event when it connects.
+	var nextOffer time.Duration
+	if lost := f.latestLoss(); !lost.IsZero() && f.checkIsDue() {
+		nextOffer = min(time.Second/2+f.Now.Sub(lost)/4, time.Minute)
+		// MultiKueue would drop its nomination, and the run would lose its place in that worker's queue.
+		if f.Now.Sub(lost) < connectGrace {
+			return nextOffer, nil
+		}
+	}
 	reasons := make([]string, len(f.group.Candidates))
 	stale := make([]string, len(reasons))
 	err := f.eachOther(ctx, func(i int, worker client.Client, wl *kueue.Workload) error {
@@ -106,20 +115,34 @@ func (f *following) choose(ctx context.Context) (time.Duration, error) {
 	if err = errors.Join(err, dispatchErr); errors.Is(err, jobframework.ErrRemoteObjectNotOwnedByMultiKueue) && !plan.Over(f.Run) {
 		return 0, nameTaken(f.Run)
 	}
+	result.RequeueAfter = soonest(result.RequeueAfter, nextOffer)
 	check := admissioncheck.FindAdmissionCheck(f.Workload.Status.AdmissionChecks, f.Check.Name)
 	if apierrors.IsConflict(err) || check == nil || check.State != kueue.CheckStatePending || !workload.HasQuotaReservation(f.Workload) {
 		return result.RequeueAfter, err
 	}
-	reasons = slices.DeleteFunc(reasons, func(reason string) bool { return reason == "" })
+	given := slices.DeleteFunc(reasons, func(reason string) bool { return reason == "" })
 	if err != nil {
 		// The errors come in the order of a map.
 		causes := slices.Compact(slices.Sorted(strings.SplitSeq(err.Error(), "\n")))
-		reasons, result.RequeueAfter = append(reasons, "a worker does not take the Workload: "+strings.Join(causes, ", ")), blockedRetry
+		given, result.RequeueAfter = append(given, "a worker does not take the Workload: "+strings.Join(causes, ", ")), blockedRetry
 	}
-	if message := strings.Join(reasons, "; "); message != "" && elastic.Gist(message) != elastic.Gist(check.Message) {
+	if message := strings.Join(given, "; "); message != "" && elastic.Gist(message) != elastic.Gist(check.Message) {
 		return result.RequeueAfter, f.setCheck(ctx, kueue.CheckStatePending, message, nil)
 	}
 	return result.RequeueAfter, nil
+}
+
+// connectGrace is how long a worker is given to connect, as after a restart of the hub.
+const connectGrace = 3 * time.Second
+
+// latestLoss returns when the last of the unreachable candidates became so, or zero.
+func (f *following) latestLoss() (latest time.Time) {
+	for _, cluster := range f.group.Candidates {
+		if _, lostSince := f.connection(cluster); lostSince.After(latest) {
+			latest = lostSince
+		}
+	}
+	return latest
 }
 
 func nameTaken(run *tektonv1.PipelineRun) error {

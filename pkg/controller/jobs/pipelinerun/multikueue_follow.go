@@ -13,10 +13,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	"sigs.k8s.io/kueue/pkg/util/api"
 	"sigs.k8s.io/kueue/pkg/workload"
+	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 	workloadpatching "sigs.k8s.io/kueue/pkg/workload/patching"
 )
 
@@ -41,12 +43,12 @@ type following struct {
 func (a *multiKueueAdapter) Follow(ctx context.Context, group *jobframework.MultiKueueGroup) (ctrl.Result, error) {
 	wl := group.Workload
 	owner := tektonOwner(wl, gvk.Kind)
-	if owner == nil {
+	if owner == nil || group.Check == nil && !hints.NeedsAllChecks(wl) {
 		return ctrl.Result{}, nil
 	}
 	run := &tektonv1.PipelineRun{}
 	// The Workload of a run that is gone is deleted next, and MultiKueue then cleans up.
-	if err := a.client.Get(ctx, client.ObjectKey{Namespace: wl.Namespace, Name: owner.Name}, run); err != nil || run.UID != owner.UID || !dispatch.IsRemote(run) {
+	if err := a.client.Get(ctx, client.ObjectKey{Namespace: wl.Namespace, Name: owner.Name}, run); err != nil || run.UID != owner.UID {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	f := &following{multiKueueAdapter: a, group: group, State: dispatch.State{
@@ -66,6 +68,13 @@ func (a *multiKueueAdapter) Follow(ctx context.Context, group *jobframework.Mult
 }
 
 func (f *following) reconcile(ctx context.Context) (time.Duration, error) {
+	if !dispatch.IsRemote(f.Run) {
+		// Its queue gained the check after it started here, and it must still get through a pause.
+		if f.checkIsDue() && !f.Run.IsPending() {
+			return 0, f.setCheck(ctx, kueue.CheckStateReady, "The run started in this cluster", nil)
+		}
+		return 0, nil
+	}
 	if err := f.observeWorker(ctx); err != nil {
 		return 0, err
 	}
@@ -87,18 +96,24 @@ func (f *following) observeWorker(ctx context.Context) (err error) {
 	if cluster == "" {
 		return nil
 	}
-	if f.worker, f.LostSince = f.group.Worker(cluster); f.worker == nil && f.LostSince.IsZero() {
-		since, _ := f.unknownSince.LoadOrStore(cluster, f.Now)
-		f.LostSince = since.(time.Time)
-		return nil
-	}
-	if f.unknownSince.Delete(cluster); f.worker == nil {
+	if f.worker, f.LostSince = f.connection(cluster); f.worker == nil {
 		return nil
 	}
 	if f.RemoteWorkload, err = f.workloadOn(ctx, f.worker); err == nil {
 		f.Remote, err = f.copyOn(ctx, f.worker)
 	}
 	return err
+}
+
+// connection returns a worker's client, or nil and since when it has been unreachable.
+func (f *following) connection(cluster string) (client.Client, time.Time) {
+	worker, lostSince := f.group.Worker(cluster)
+	if worker == nil && lostSince.IsZero() {
+		since, _ := f.unknownSince.LoadOrStore(cluster, f.Now)
+		return nil, since.(time.Time)
+	}
+	f.unknownSince.Delete(cluster)
+	return worker, lostSince
 }
 
 // read reports whether the object exists on a worker.
@@ -159,6 +174,11 @@ func (f *following) take(ctx context.Context, step dispatch.Step) (time.Duration
 		return 0, remove(ctx, f.worker, f.Remote, f.RemoteWorkload)
 	}
 	return 0, nil
+}
+
+// checkIsDue reports whether the hub's Workload has quota and waits for its MultiKueue check.
+func (f *following) checkIsDue() bool {
+	return f.Check != nil && f.Check.State == kueue.CheckStatePending && workload.HasQuotaReservation(f.Workload) && !workloadevict.IsEvicted(f.Workload)
 }
 
 // setCheck writes the state of the hub's MultiKueue check, together with a change that may be nil.

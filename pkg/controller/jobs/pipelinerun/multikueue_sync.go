@@ -20,8 +20,6 @@ import (
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
-	"sigs.k8s.io/kueue/pkg/workload"
-	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 )
 
 // create makes the copy, or says on the hub's run why it cannot yet.
@@ -123,7 +121,7 @@ func (f *following) forward(ctx context.Context) (err error) {
 // resume passes the check of a Workload that has quota on the hub again. Its worker is the one that has its progress.
 func (f *following) resume(ctx context.Context) error {
 	wl, cluster := f.Workload, dispatch.Cluster(f.Run)
-	if f.Check == nil || f.Check.State != kueue.CheckStatePending || !workload.HasQuotaReservation(wl) || workloadevict.IsEvicted(wl) {
+	if !f.checkIsDue() {
 		return nil
 	}
 	// The API takes a cluster name only from among the nominated ones.

@@ -96,7 +96,7 @@ func (w *Webhook) validateRoute(ctx context.Context, run *tektonv1.PipelineRun) 
 
 // checkRoute refuses a run that has not started anywhere, and whose queue has changed so that it never will.
 func (r *Reconciler) checkRoute(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload) error {
-	queued := dispatch.AwaitsWorker(run) || run.IsPending() && !dispatch.IsRemote(run) && !plan.Admitted(wl)
+	queued := dispatch.AwaitsWorker(run) || run.IsPending() && !dispatch.IsRemote(run)
 	if wl == nil || !queued || plan.Over(run) {
 		return nil
 	}
