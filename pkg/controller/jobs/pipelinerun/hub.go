@@ -118,7 +118,7 @@ func (r *Reconciler) remoteCause(ctx context.Context, run *tektonv1.PipelineRun,
 		return fmt.Sprintf("Waiting for a worker: AdmissionCheck %s has none that it can reach: %s", route.check.Name, active.Message), true
 	}
 	check := admissioncheck.FindAdmissionCheck(wl.Status.AdmissionChecks, kueue.AdmissionCheckReference(route.check.Name))
-	if workload.HasQuotaReservation(wl) && !workloadevict.IsEvicted(wl) && check != nil && check.Message != "" {
+	if workload.HasQuotaReservation(wl) && !workloadevict.IsEvicted(wl) && check != nil && check.State == kueue.CheckStatePending && check.Message != "" {
 		return "Waiting for a worker: " + check.Message, true
 	}
 	return cause(wl), meta.IsStatusConditionFalse(wl.Status.Conditions, kueue.WorkloadQuotaReserved)
