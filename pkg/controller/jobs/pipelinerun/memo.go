@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 )
 
 // memo is what the reconciler remembers about a run, chiefly writes that its caches may not show yet.
@@ -33,7 +34,7 @@ type memo struct {
 	// reported identifies the last event about the run's wait, and said is its message.
 	reported, said string
 	// waiting has the tasks whose wait for quota has been reported, and what was said.
-	waiting map[string]string
+	waiting map[string]plan.Wait
 	// paused says that the run's owner was told of a pause, and not yet of its end.
 	paused bool
 }

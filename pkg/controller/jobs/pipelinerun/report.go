@@ -200,15 +200,16 @@ func cause(wl *kueue.Workload) string {
 	return fmt.Sprintf("Waiting for quota in LocalQueue %s%s", wl.Spec.QueueName, message(kueue.WorkloadQuotaReserved))
 }
 
-// reportTaskWaits records one event for each wait of a task, and another if its cause changes.
+// reportTaskWaits records one event for each wait of a task, and another if its cause changes or more of its Pods wait.
 func (r *Reconciler) reportTaskWaits(job *PipelineRun, m *memo) {
-	waiting := make(map[string]string, len(job.plan.Waits))
+	waiting := make(map[string]plan.Wait, len(job.plan.Waits))
 	for _, wait := range job.plan.Waits {
-		waiting[wait.Task] = elastic.Gist(wait.Cause)
-		if said, found := m.waiting[wait.Task]; found && (said == waiting[wait.Task] || wait.Cause == "") {
+		said, found := m.waiting[wait.Task]
+		if found && wait.Pods <= said.Pods && (wait.Cause == "" || elastic.Gist(wait.Cause) == elastic.Gist(said.Cause)) {
 			waiting[wait.Task] = said
 			continue
 		}
+		waiting[wait.Task] = wait
 		message := describeWait(job.workload, wait)
 		if wait.Cause != "" {
 			message += ": " + wait.Cause
