@@ -49,7 +49,17 @@ var _ = ginkgo.Describe("Quota", func() {
 		gomega.Expect(ns.meter.PeakRuns()).To(gomega.BeNumerically(">=", 2))
 		gomega.Expect(ns.meter.Pods()).To(gomega.HaveLen(50))
 		gomega.Expect(ns.workloads()).To(gomega.HaveLen(10))
-		ns.expectEvent(runs[9], "Queued", "insufficient unused quota")
+		// Runs of one second are in no fixed order, and the scheduler sets aside, unseen, those shaped like one that did not fit.
+		var said []string
+		for _, run := range runs {
+			if run.Status.StartTime.Sub(run.CreationTimestamp.Time) > 5*time.Second {
+				ns.expectEvent(run, "Queued", "Waiting for quota in LocalQueue queue")
+			}
+			events, err := ns.events(run)
+			must(err)
+			said = append(said, events...)
+		}
+		gomega.Expect(said).To(gomega.ContainElement(gomega.MatchRegexp("^Queued: .*insufficient unused quota")))
 		ns.expectNothingLeft()
 
 		ginkgo.By("still queueing a plain Pod, even one with the hold label")
