@@ -32,6 +32,9 @@ func (s *Sandbox) RunAgent(ctx context.Context) error {
 		}
 	}, time.Second)
 	go wait.UntilWithContext(ctx, s.tickLog, logInterval)
+	if s.WithoutKueue {
+		go func() { log.Print(proxyServices(c)) }()
+	}
 	processes := map[string]process{}
 	_ = wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(context.Context) (bool, error) {
 		names := s.started()

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,7 +35,11 @@ func (s *Sandbox) startAPIServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = s.spawn(program{name: APIServer, path: s.binary("kube-apiserver"), args: append(audit,
+	egress, err := s.egressArgs()
+	if err != nil {
+		return err
+	}
+	err = s.spawn(program{name: APIServer, path: s.binary("kube-apiserver"), args: append(slices.Concat(audit, egress),
 		"--etcd-servers=http://"+s.address(etcdPort),
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+s.port(apiServerPort),
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
@@ -76,7 +81,11 @@ func (s *Sandbox) discovery() (rest.Interface, error) {
 
 // startControllerManager comes last, because the garbage collector looks for new kinds only every 30 seconds.
 func (s *Sandbox) startControllerManager(ctx context.Context) error {
-	if err := s.spawn(s.controlLoop(controllerManagerName, "--controllers="+strings.Join(kubernetesControllers, ","))); err != nil {
+	controllers := strings.Join(kubernetesControllers, ",")
+	if s.WithoutKueue {
+		controllers += ",endpointslice,ttl-after-finished"
+	}
+	if err := s.spawn(s.controlLoop(controllerManagerName, "--controllers="+controllers)); err != nil {
 		return err
 	}
 	c, err := s.Client()

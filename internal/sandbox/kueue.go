@@ -60,14 +60,18 @@ func (s *Sandbox) installVisibility(ctx context.Context, objects []*unstructured
 }
 
 func (s *Sandbox) writeAccountKubeconfig(ctx context.Context, name, file string) error {
+	return s.writeTokenKubeconfig(ctx, client.ObjectKey{Namespace: kueueNamespace, Name: name}, file)
+}
+
+func (s *Sandbox) writeTokenKubeconfig(ctx context.Context, key client.ObjectKey, file string) error {
 	c, err := s.Client()
 	if err != nil {
 		return err
 	}
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: kueueNamespace, Name: name}}
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenSeconds))}}
 	if err := c.SubResource("token").Create(ctx, account, request); err != nil {
-		return fmt.Errorf("requesting the token of %s: %w", name, err)
+		return fmt.Errorf("requesting the token of %s: %w", key.Name, err)
 	}
 	return s.writeKubeconfig(s.state(file), request.Status.Token)
 }

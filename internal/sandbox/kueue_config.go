@@ -17,7 +17,10 @@ import (
 	"sigs.k8s.io/kueue/fork/internal/manifest"
 )
 
-const kueueConfigFile = "kueue-config.json"
+const (
+	kueueConfigFile  = "kueue-config.json"
+	managerConfigKey = "controller_manager_config.yaml"
+)
 
 // Without leader election, a killed manager comes back at once.
 const sandboxDefaults = `
@@ -92,7 +95,7 @@ func (s *Sandbox) shippedKueueConfig() ([]byte, error) {
 		return nil, err
 	}
 	for _, object := range objects {
-		if config, found, _ := unstructured.NestedString(object.Object, "data", "controller_manager_config.yaml"); found {
+		if config, found, _ := unstructured.NestedString(object.Object, "data", managerConfigKey); found {
 			return []byte(config), nil
 		}
 	}

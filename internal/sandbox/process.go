@@ -20,6 +20,8 @@ type program struct {
 	path string
 	args []string
 	env  []string
+	// exited, if set, gets the exit code.
+	exited func(int)
 }
 
 // spawn starts those of the programs that are not running, each in its own session.
@@ -63,7 +65,12 @@ func (s *Sandbox) spawnOne(p program) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	go func() { _ = cmd.Wait() }()
+	go func() {
+		_ = cmd.Wait()
+		if p.exited != nil {
+			p.exited(cmd.ProcessState.ExitCode())
+		}
+	}()
 	if _, err := fmt.Fprint(pidFile, cmd.Process.Pid); err != nil {
 		return errors.Join(err, cmd.Process.Kill())
 	}

@@ -48,6 +48,8 @@ type Options struct {
 	Kueue string
 	// WithoutTekton leaves Tekton and its CRDs out until the component is started.
 	WithoutTekton bool
+	// WithoutKueue leaves Kueue out, so that it can be installed as on a real cluster. See RunContainers.
+	WithoutKueue bool
 	// Workers is how many further clusters the sandbox is a MultiKueue hub for.
 	Workers int
 	// SparesCPU trades memory and Tekton's routine log lines for CPU time.
@@ -164,12 +166,14 @@ func (s *Sandbox) bringUp(ctx context.Context) error {
 	if !s.WithoutTekton {
 		group.Go(func() error { return s.startTekton(groupCtx) })
 	}
-	group.Go(func() error {
-		if err := s.installKueue(groupCtx); err != nil {
-			return err
-		}
-		return s.startKueue(groupCtx)
-	})
+	if !s.WithoutKueue {
+		group.Go(func() error {
+			if err := s.installKueue(groupCtx); err != nil {
+				return err
+			}
+			return s.startKueue(groupCtx)
+		})
+	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
