@@ -11,7 +11,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 export GOWORK := off
 
-GENERATORS := $(addprefix bin/,controller-gen conversion-gen applyconfiguration-gen)
+GENERATORS := $(addprefix bin/,controller-gen conversion-gen applyconfiguration-gen yq)
 OUR_PACKAGES := ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/...
 tool_module = $$(go -C hack/tools mod download $(1) && go -C hack/tools list -m -f '{{.$(2)}}' $(1))
 
@@ -43,6 +43,9 @@ package_kwok := sigs.k8s.io/kwok/cmd/kwok
 package_controller-gen := sigs.k8s.io/controller-tools/cmd/controller-gen
 package_conversion-gen := k8s.io/code-generator/cmd/conversion-gen
 package_applyconfiguration-gen := k8s.io/code-generator/cmd/applyconfiguration-gen
+package_yq := github.com/mikefarah/yq/v4
+package_helm := helm.sh/helm/v4/cmd/helm
+package_image := ./image
 package_kuberay := ./kuberay
 package_jobset := sigs.k8s.io/jobset
 package_stock-kueue := sigs.k8s.io/kueue/cmd/kueue
@@ -51,13 +54,17 @@ package_of = $(or $(package_$(1)),$(if $(filter tekton-%,$(1)),github.com/tekton
 .PHONY: bin manager clean
 bin: $(CLUSTER) manager bin/share/kueue.yaml bin/share/tekton bin/share/kuberay.yaml bin/share/jobset.yaml bin/share/multikueue ## Build kueue, kueuectl, sandbox, kubectl and the cluster's programs into bin/.
 
-$(CLUSTER) $(GENERATORS) bin/stock-kueue: hack/tools/go.mod hack/tools/go.sum
+$(CLUSTER) $(GENERATORS) bin/stock-kueue bin/helm bin/image: hack/tools/go.mod hack/tools/go.sum
 	@hack/build.sh hack/tools $(@F) $(call package_of,$(@F))
 
 bin/kuberay: hack/tools/kuberay/main.go
+bin/image: $(wildcard hack/tools/image/*.go)
 
 bin/golangci-lint: hack/tools/lint/go.mod hack/tools/lint/go.sum
 	@hack/build.sh hack/tools/lint $(@F) github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+
+bin/hugo: hack/tools/hugo/go.mod hack/tools/hugo/go.sum
+	@hack/build.sh hack/tools/hugo $(@F) github.com/gohugoio/hugo
 
 manager: apply
 	@hack/build.sh . kueue sigs.k8s.io/kueue/cmd/kueue
@@ -88,8 +95,37 @@ bin/share/jobset.yaml: hack/tools/go.mod bin/kubectl
 	@mkdir -p $(@D)
 	@bin/kubectl kustomize "$(call tool_module,$(package_jobset),Dir)/config/default" >$@ 2>/dev/null
 
-clean: ## Remove bin/. third_party/ may hold your work, so it stays.
-	rm -rf bin
+bin/share/stock: hack/tools/go.mod
+	@rm -rf $@ && mkdir -p $@
+	@cp -R "$(call tool_module,sigs.k8s.io/kueue,Dir)"/{charts/kueue,config} $@ && chmod -R u+w $@
+
+clean: ## Remove bin/ and dist/. third_party/ may hold your work, so it stays.
+	rm -rf bin dist
+
+##@ Ship
+
+export IMAGE ?= kueue-tekton
+export ARCH ?= amd64
+export DIST ?= dist
+
+.PHONY: dist chart manifests push export site
+dist: apply bin/helm bin/yq bin/kubectl bin/image ## Make the image archive, the chart, manifests.yaml, kueuectl and checksums in dist/. IMAGE=<repository>, ARCH=amd64,arm64.
+	@hack/dist.sh chart manifests image kueuectl checksums
+
+chart: apply bin/helm bin/yq ## Make only the chart.
+	@hack/dist.sh chart
+
+manifests: apply bin/kubectl ## Make only manifests.yaml.
+	@hack/dist.sh manifests
+
+push: apply bin/image ## Push the image to IMAGE=<registry>/<repository>, with Docker's credentials.
+	@hack/dist.sh push
+
+export: apply bin/yq ## Write the whole product to dist/series, as patches for Kueue's own tree.
+	@hack/export.sh "$$DIST/series"
+
+site: bin/hugo ## Build the site into dist/site, and check its links. To browse it: bin/hugo server -s site.
+	@bin/hugo build --source site --destination "$$(mkdir -p "$$DIST" && cd "$$DIST" && pwd)/site" --cleanDestinationDir --panicOnWarning --noBuildLock
 
 ##@ Try and test
 
@@ -112,19 +148,19 @@ GO_TEST := go test -vet=off
 PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/config pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
 	pkg/controller/admissionchecks/multikueue pkg/visibility/... pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
 
-.PHONY: test test-unit test-upstream test-e2e test-long test-multikueue bench lint
+.PHONY: test test-unit test-upstream test-e2e test-long test-multikueue test-install test-export conformance bench lint
 test: test-unit test-upstream test-e2e ## Run test-unit, test-upstream and test-e2e.
 
 test-unit: apply ## Run the tests that need no cluster.
-	$(GO_TEST) ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/fork/...
+	$(GO_TEST) ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/fork/... ./test/conformance/... ./test/docs/...
 
 test-upstream: apply ## Run upstream's unit tests of the patched packages.
 	$(GO_TEST) $(PATCHED_PACKAGES)
 
 E2E := $(GO_TEST) -count=1 -timeout=40m -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
 
-test-e2e: bin ## Run the end-to-end tests on a sandbox, except those of the next two targets. FOCUS=<regexp> chooses among all.
-	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS",-ginkgo.label-filter='!long && !multikueue')
+test-e2e: bin ## Run the end-to-end tests on a sandbox, except those of the next three targets. FOCUS=<regexp> chooses among all.
+	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS",-ginkgo.label-filter='!long && !multikueue && !install')
 
 test-long: bin ## Run the slower end-to-end tests.
 	$(E2E) -ginkgo.label-filter=long
@@ -132,10 +168,21 @@ test-long: bin ## Run the slower end-to-end tests.
 test-multikueue: bin ## Run the end-to-end tests with a hub and two workers.
 	$(E2E) -ginkgo.label-filter=multikueue
 
+test-install: bin bin/stock-kueue bin/share/stock ## Install, upgrade and uninstall what "make dist" makes. FOCUS=<regexp> chooses some.
+	@$(MAKE) --no-print-directory dist DIST=bin/dist IMAGE=kueue-tekton ARCH=$$(go env GOARCH)
+	go -C hack/tools test -vet=off ./image
+	$(E2E) -ginkgo.label-filter=install $(if $(FOCUS),-ginkgo.focus="$$FOCUS")
+
+test-export: export bin/kubectl ## Apply the exported series to pristine Kueue, build it, and run our unit tests there.
+	@hack/test-export.sh "$$DIST/series"
+
+conformance: apply $(addprefix bin/,etcd kube-apiserver kubectl) ## Run upstream's unit and integration tests, with our gate off and then on. FOCUS=<regexp> chooses packages.
+	go run ./test/conformance -focus "$${FOCUS:-}"
+
 bench: bin bin/stock-kueue ## Measure beside Tekton with no queue, and beside stock Kueue. FOCUS=<regexp> chooses some.
 	$(GO_TEST) -timeout=120m -run='^$$' -bench="$${FOCUS:-.}" -benchtime=1x -v -p=1 ./pkg/scheduler/partial ./test/performance
 
 lint: apply bin/golangci-lint ## Run go vet and golangci-lint on our code.
 	go vet $(OUR_PACKAGES)
 	bin/golangci-lint run $(OUR_PACKAGES)
-	cd hack/tools && go vet ./kuberay && ../../bin/golangci-lint run ./kuberay
+	cd hack/tools && go vet ./kuberay ./image && ../../bin/golangci-lint run ./kuberay ./image

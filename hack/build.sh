@@ -12,6 +12,8 @@ if [[ $3 == k8s.io/kubernetes/* ]]; then
   IFS=. read -r major minor _ <<<"${version#v}"
   stamp=k8s.io/component-base/version
   ldflags+=" -X $stamp.gitVersion=$version -X $stamp.gitMajor=$major -X $stamp.gitMinor=$minor"
+elif [[ $1 == . && $3 == sigs.k8s.io/kueue/* ]]; then
+  ldflags+=" -X sigs.k8s.io/kueue/pkg/version.GitVersion=$(hack/version.sh)"
 fi
 
 echo "Building bin/$2"

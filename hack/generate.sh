@@ -17,6 +17,12 @@ if [[ ${1:-} == verify ]]; then
   trap 'rm -rf "$fresh"; git -C $tree checkout -q .; git -C $tree clean -fdq' EXIT
 fi
 bin/controller-gen object:headerFile=$header crd:generateEmbeddedObjectMeta=true paths=$module/apis/... output:crd:dir=$tree/config/components/crd/bases
+# The chart's copy of a CRD is a template down to its versions, and from there on the same in yq's layout.
+for crd in "$tree"/config/components/crd/bases/*_workloads.yaml; do
+  template=$tree/charts/kueue/templates/crd/${crd##*/}
+  { sed '/^  versions:$/,$d' "$template"; bin/yq . "$crd" | sed -n '/^  versions:$/,$p'; } >"$fresh/crd"
+  cp "$fresh/crd" "$template"
+done
 bin/conversion-gen -v 0 --go-header-file $header --output-file zz_generated.conversion.go $module/apis/{kueue,config}/v1beta1 2>"$fresh/log" || { cat "$fresh/log" >&2; exit 1; }
 bin/applyconfiguration-gen -v 0 --go-header-file $header --output-dir $tree/client-go/applyconfiguration --output-pkg $module/client-go/applyconfiguration \
   --external-applyconfigurations "$(printf 'k8s.io/api/core/v1.%s:k8s.io/client-go/applyconfigurations/core/v1,' PodTemplateSpec Taint Toleration | sed 's/,$//')" \

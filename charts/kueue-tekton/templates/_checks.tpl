@@ -1,0 +1,66 @@
+{{/* The schema checks types. These checks are here because its errors cannot give a remedy. */}}
+{{- define "kueue-tekton.checkKueue" -}}
+{{- $kueue := .Subcharts.kueue }}
+{{- $manager := $kueue.Values.controllerManager.manager }}
+{{- $text := $kueue.Values.managerConfig.controllerManagerConfigYaml | default "" | fromYaml }}
+{{- $config := include "kueue.managerConfig" $kueue | fromYaml }}
+{{- $runs := dig "integrations" "pipelineRun" dict $config }}
+{{- $reservation := $runs.reservation | default "" | toString | trim | lower }}
+{{- if semverCompare "<1.36.0-0" .Capabilities.KubeVersion.Version }}
+  {{- fail (printf "Kubernetes %s has no MutatingAdmissionPolicy, which holds a run's tasks. Upgrade the cluster to 1.36 or later, or set kueue.enabled=false. With \"helm template\", pass --kube-version." .Capabilities.KubeVersion.Version) }}
+{{- else if not ($manager.image.repository | default "" | trim) }}
+  {{- fail "kueue.controllerManager.manager.image.repository is empty. Set it to where you pushed the image." }}
+{{- else if not $text.kind }}
+  {{- fail (printf "kueue.managerConfig.controllerManagerConfigYaml is not a Configuration (%s). Leave it out, and put your fields in kueue.managerConfig.overrides." ($text.Error | default "it has no kind")) }}
+{{- else if not (dig "integrations" "frameworks" list $config) }}
+  {{- fail "kueue.managerConfig leaves no framework enabled. Set one to true in kueue.managerConfig.frameworks, or set kueue.enabled=false." }}
+{{- else if and $kueue.Values.enableCertManager (dig "internalCertManagement" "enable" false $config) }}
+  {{- fail "kueue.enableCertManager contradicts internalCertManagement.enable in kueue.managerConfig. Turn one of them off." }}
+{{- else if not (has $reservation (list "" "alltasks" "largesttask" "ondemand" "runonly")) }}
+  {{- fail (printf "integrations.pipelineRun.reservation in kueue.managerConfig is %q. Use AllTasks, LargestTask, OnDemand or RunOnly." (toString $runs.reservation)) }}
+{{- end }}
+{{- $gate := dig "featureGates" "PartialPreemption" false $config }}
+{{- range $kueue.Values.controllerManager.featureGates }}
+  {{- $gate = ternary .enabled $gate (eq .name "PartialPreemption") }}
+{{- end }}
+{{- if and (not $gate) (not (has $reservation (list "" "alltasks"))) }}
+  {{- fail (printf "integrations.pipelineRun.reservation in kueue.managerConfig is %s, which needs the feature gate PartialPreemption. Turn the gate on, or remove the reservation." $runs.reservation) }}
+{{- end }}
+{{- end }}
+
+{{- define "kueue-tekton.checkQueues" -}}
+{{- $queues := .Values.queues }}
+{{- $config := include "kueue.managerConfig" .Subcharts.kueue | fromYaml }}
+{{- $namespaces := include "kueue-tekton.namespaces" . | fromJsonArray }}
+{{- $quota := include "kueue-tekton.quota" . | fromJson }}
+{{- $runs := "tekton.dev/pipelineruns" }}
+{{- $label := "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$" }}
+{{- $name := $queues.name | default "" | trim }}
+{{- if not (has "tekton.dev/pipelinerun" (dig "integrations" "frameworks" list $config)) }}
+  {{- fail "queues.enabled makes a queue for PipelineRuns, but kueue.managerConfig.frameworks turns tekton.dev/pipelinerun off. Turn it on, or set queues.enabled=false." }}
+{{- else if not (regexMatch $label $name) }}
+  {{- fail (printf "queues.name is %q. Use 1 to 63 lower-case letters, digits and dashes." $name) }}
+{{- else if not $namespaces }}
+  {{- fail "queues.namespaces is empty, so no run could use the queue. List the namespaces of your runs, or set queues.enabled=false." }}
+{{- else if hasKey ($queues.quota | default dict) $runs }}
+  {{- fail (printf "queues.quota has %s, which queues.maxRuns sets. Remove it there, and set queues.maxRuns." $runs) }}
+{{- else if not (omit $quota $runs) }}
+  {{- fail "queues.quota is empty. Give it each resource that your tasks request, such as queues.quota.cpu=8." }}
+{{- else if and (hasKey $quota $runs) (not (regexMatch "^[1-9][0-9]*$|^[1-9](\\.[0-9]+)?e\\+" (get $quota $runs))) }}
+  {{- fail (printf "queues.maxRuns is %q, so no run could start. Use 1 or more, or null for no limit." (get $quota $runs)) }}
+{{- else if hasKey ($queues.clusterQueue | default dict) "resourceGroups" }}
+  {{- fail "queues.clusterQueue.resourceGroups contradicts queues.quota. Remove it, or set queues.enabled=false and create the queues yourself." }}
+{{- end }}
+{{- range $resource, $amount := $quota }}
+  {{- if not (regexMatch "^([0-9]+\\.?[0-9]*|\\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]+)?$" $amount) }}
+    {{- fail (printf "queues.quota.%s is %q. Use a quantity such as 8, 500m or 32Gi, or null to leave the resource out." $resource $amount) }}
+  {{- end }}
+{{- end }}
+{{- range $namespaces }}
+  {{- if not (regexMatch $label .) }}
+    {{- fail (printf "queues.namespaces has %q, which cannot name a namespace. Use one entry for each, as in --set 'queues.namespaces={a,b}'." .) }}
+  {{- else if has . (list "kube-system" $.Release.Namespace) }}
+    {{- fail (printf "queues.namespaces has %q, where Kueue queues nothing: it skips kube-system and its own namespace. Install with --namespace kueue-system, or name another namespace." .) }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,57 @@
+{{- /*
+Some of Kueue's objects need fields that its values cannot set. "make chart" moves their
+templates into "kueue.amended", and they are rendered here with those fields.
+*/}}
+{{- if .Values.kueue.enabled }}
+{{- include "kueue-tekton.checkKueue" . }}
+{{- $kueue := .Subcharts.kueue }}
+{{- $service := printf "%s-webhook-service" (include "kueue.fullname" $kueue) }}
+{{- $ownCerts := dig "internalCertManagement" "enable" (not $kueue.Values.enableCertManager) (include "kueue.managerConfig" $kueue | fromYaml) }}
+{{- $skipChildren := (first (.Files.Get "files/skip_children.yaml" | fromYaml).webhooks).matchConditions }}
+{{- $ourWebhooks := dict }}
+{{- range .Files.Get "files/webhooks.yaml" | splitList "\n---\n" }}
+  {{- $_ := set $ourWebhooks (fromYaml .).kind (fromYaml .).webhooks }}
+{{- end }}
+
+{{- range include "kueue.amended" $kueue | splitList "\n---\n" }}
+{{- $object := fromYaml . }}
+{{- if $object.Error }}
+  {{- fail (printf "A value under kueue makes Kueue's chart render invalid YAML. Compare your values with its values.yaml: %s" $object.Error) }}
+
+{{- else if eq $object.kind "CustomResourceDefinition" }}
+  {{- /* Deleting a CRD deletes every queue and Workload. */}}
+  {{- $_ := set $object.metadata.annotations "helm.sh/resource-policy" "keep" }}
+  {{- $_ := set $object.metadata.annotations "argocd.argoproj.io/sync-options" "Prune=false,Delete=false,ServerSideApply=true" }}
+
+{{- else if $object.aggregationRule }}
+  {{- /* Kubernetes can bring back a deleted aggregated role without Helm's marks, which blocks the uninstall and the next install. */}}
+  {{- $_ := merge $object.metadata (dict "annotations" (dict "helm.sh/resource-policy" "keep")) }}
+
+{{- else if and $ownCerts (eq $object.kind "APIService") }}
+  {{- /* As in config/components/visibility. */}}
+  {{- $_ := unset $object.spec "insecureSkipTLSVerify" }}
+  {{- $_ := mergeOverwrite $object.spec.service (dict "name" $service "port" 8082) }}
+
+{{- else if and $ownCerts (eq $object.kind "Service") }}
+  {{- $_ := merge (first $object.spec.ports) (dict "name" "webhook") }}
+  {{- $_ := set $object.spec "ports" (append $object.spec.ports (dict "name" "visibility" "port" 8082 "protocol" "TCP" "targetPort" 8082)) }}
+
+{{- else if $object.webhooks }}
+  {{- $pod := dict }}
+  {{- range $object.webhooks }}
+    {{- if regexMatch "^[mv](pod|statefulset)\\.kb\\.io$" .name }}
+      {{- $_ := set . "matchConditions" $skipChildren }}
+    {{- end }}
+    {{- if regexMatch "^[mv]pod\\." .name }}
+      {{- $pod = . }}
+    {{- end }}
+  {{- end }}
+  {{- range get $ourWebhooks $object.kind }}
+    {{- $_ := mergeOverwrite .clientConfig.service (dict "name" $service "namespace" $.Release.Namespace) }}
+    {{- $_ := set $object "webhooks" (append $object.webhooks (merge . (pick $pod "namespaceSelector" "reinvocationPolicy"))) }}
+  {{- end }}
+{{- end }}
+---
+{{ toYaml $object }}
+{{- end }}
+{{- end }}

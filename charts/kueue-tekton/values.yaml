@@ -1,0 +1,37 @@
+# Every value of Kueue's own chart can be set here.
+kueue:
+  # With false, this chart renders nothing.
+  enabled: true
+  controllerManager:
+    manager:
+      image:
+        repository: kueue-tekton
+        # Empty means the chart's version.
+        tag: ""
+        pullPolicy: IfNotPresent
+  managerConfig:
+    # Adds (true) or removes (false) a framework.
+    frameworks:
+      tekton.dev/pipelinerun: true
+    # Merged over Kueue's default Configuration.
+    overrides:
+      featureGates:
+        PartialPreemption: true
+
+# A Job applies these, so they stay after an uninstall.
+queues:
+  enabled: true
+  # The name of the ResourceFlavor, the ClusterQueue and each LocalQueue.
+  name: pipelines
+  # Each gets a LocalQueue. They must exist, and Kueue's own namespace cannot be one.
+  namespaces: [default]
+  # How many runs may hold quota at once. null means no limit.
+  maxRuns: 10
+  # Must cover every resource that the tasks request.
+  quota:
+    cpu: "8"
+    memory: 32Gi
+  # The ResourceFlavor's spec, such as nodeLabels.
+  flavor: {}
+  # Further fields of the ClusterQueue's spec, such as preemption or cohortName.
+  clusterQueue: {}

@@ -1,0 +1,28 @@
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata:
+  name: pipelines
+spec: {}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: pipelines
+spec:
+  namespaceSelector: {}
+  resourceGroups:
+  - coveredResources: [cpu, memory, tekton.dev/pipelineruns]
+    flavors:
+    - name: pipelines
+      resources:
+      - {name: cpu, nominalQuota: "8"}
+      - {name: memory, nominalQuota: 32Gi}
+      - {name: tekton.dev/pipelineruns, nominalQuota: "10"}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata:
+  name: pipelines
+  namespace: default
+spec:
+  clusterQueue: pipelines

@@ -1,0 +1,10 @@
+# Only a source for the replacements. It is not installed.
+apiVersion: config.kueue.x-k8s.io/v1beta2
+kind: Settings
+metadata:
+  name: settings
+  annotations:
+    config.kubernetes.io/local-config: "true"
+framework: tekton.dev/pipelinerun
+featureGates:
+  PartialPreemption: true
