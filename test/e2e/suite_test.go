@@ -35,6 +35,8 @@ var (
 	long = ginkgo.Label("long")
 	// multiKueue does the same for "make test-multikueue".
 	multiKueue = ginkgo.Label("multikueue")
+	// install does the same for "make test-install".
+	install = ginkgo.Label("install")
 )
 
 func TestE2E(t *testing.T) {
@@ -66,6 +68,11 @@ func startCluster(config string, withoutTekton bool) *cluster {
 
 func startClusterWith(options sandbox.Options, config string) *cluster {
 	ginkgo.GinkgoHelper()
+	return connect(startSandbox(options, config))
+}
+
+func startSandbox(options sandbox.Options, config string) *sandbox.Sandbox {
+	ginkgo.GinkgoHelper()
 	dir, err := os.MkdirTemp("", "kueue-e2e-")
 	must(err)
 	options.Dir = dir
@@ -73,16 +80,23 @@ func startClusterWith(options sandbox.Options, config string) *cluster {
 	must(err)
 	ginkgo.DeferCleanup(func() {
 		must(box.Down())
-		log, err := os.ReadFile(box.Log(sandbox.Kueue))
-		must(err)
-		gomega.Expect(forbiddenOrPanic.FindAllString(string(log), 3)).To(gomega.BeEmpty(), "the manager lacks a permission or panicked")
+		if !options.WithoutKueue {
+			expectCleanLog(box.Log(sandbox.Kueue))
+		}
 		if anyFailure || ginkgo.CurrentSpecReport().Failed() {
 			ginkgo.AddReportEntry("The logs are kept in " + dir)
 			return
 		}
 		must(os.RemoveAll(dir))
 	})
-	return connect(box)
+	return box
+}
+
+func expectCleanLog(path string) {
+	ginkgo.GinkgoHelper()
+	log, err := os.ReadFile(path)
+	must(err)
+	gomega.Expect(forbiddenOrPanic.FindAllString(string(log), 3)).To(gomega.BeEmpty(), "the manager lacks a permission or panicked")
 }
 
 // connect creates the flavors that all specs use.
