@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 
-	"sigs.k8s.io/kueue/fork/internal/manifest"
+	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"sigs.k8s.io/kueue/fork/internal/manifest"
+	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
 )
 
 const placeholder = "x"

@@ -12,7 +12,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"sigs.k8s.io/kueue/fork/internal/manifest"
+	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
 )
 
 const (

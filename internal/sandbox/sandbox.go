@@ -208,7 +208,7 @@ func (s *Sandbox) Start(ctx context.Context, component string) error {
 // Stop kills a component with SIGKILL.
 func (s *Sandbox) Stop(component string) error {
 	switch component {
-	case Kueue, APIServer:
+	case Kueue, Standby, APIServer:
 		return s.kill(component)
 	case Tekton:
 		return s.kill(tektonControllerName, tektonWebhookName, tektonResolversName)

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"sigs.k8s.io/kueue/fork/internal/manifest"
+	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
 )
 
 // facts turns objects into lines of the form "path=value". It leaves out labels, and order wherever an item has a name or is a scalar.

@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
-	"sigs.k8s.io/kueue/fork/internal/manifest"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
+	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 )
 

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"sigs.k8s.io/kueue/fork/internal/manifest"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
+	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
 )
 
 // NoFixtures is what a test says when it skips for want of the public pipelines.
