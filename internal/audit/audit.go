@@ -27,6 +27,8 @@ type Pod struct {
 	*corev1.Pod
 	// Schedulable is when it had no gate left, or zero.
 	Schedulable time.Time
+	// Stopping is when it was told to stop, or zero.
+	Stopping time.Time
 	// Ended is when it finished or was gone, or zero.
 	Ended time.Time
 }
@@ -99,6 +101,9 @@ func (m *Meter) record(object any, gone bool, now time.Time) {
 	pod.Pod = seen
 	if pod.Schedulable.IsZero() && len(seen.Spec.SchedulingGates) == 0 {
 		pod.Schedulable = now
+	}
+	if pod.Stopping.IsZero() && seen.DeletionTimestamp != nil {
+		pod.Stopping = now
 	}
 	if pod.Ended.IsZero() && (gone || utilpod.IsTerminated(seen)) {
 		pod.Ended = now

@@ -16,7 +16,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
-	"sigs.k8s.io/kueue/fork/internal/manifest"
+	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
 )
 
 const (
@@ -98,10 +98,14 @@ func (s *Sandbox) SpawnKueue() error {
 	if err := s.writeKueueConfig(); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	return s.spawn(program{
-		name: Kueue, path: cmp.Or(s.Kueue, s.binary("kueue")),
-		args: []string{"--config=" + kueueConfigFile, "--kubeconfig=" + kueueKubeconfigFile, "--zap-log-level=2"},
-	})
+	return s.spawn(s.manager(Kueue, kueueConfigFile))
+}
+
+func (s *Sandbox) manager(name, configFile string) program {
+	return program{
+		name: name, path: cmp.Or(s.Kueue, s.binary("kueue")),
+		args: []string{"--config=" + configFile, "--kubeconfig=" + kueueKubeconfigFile, "--zap-log-level=2"},
+	}
 }
 
 func (s *Sandbox) startKueue(ctx context.Context) error {

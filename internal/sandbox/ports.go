@@ -17,6 +17,8 @@ const (
 	kueueMetricsPort
 	kueueProfilePort
 	kueueVisibilityPort
+	standbyWebhookPort
+	standbyVisibilityPort
 	kubeletPort
 	jobSetWebhookPort
 	tektonWebhookPort

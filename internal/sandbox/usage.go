@@ -3,6 +3,7 @@ package sandbox
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"time"
@@ -16,8 +17,6 @@ apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
 rules:
-- level: None
-  resources: [{group: events.k8s.io}, {group: "", resources: [events]}]
 - level: Metadata
   userGroups: ["system:serviceaccounts:` + kueueNamespace + `"]
   verbs: [create, update, patch, delete]
@@ -32,8 +31,15 @@ func (s *Sandbox) auditArgs() ([]string, error) {
 	return args, os.WriteFile(s.state(auditPolicyFile), []byte(auditPolicy), 0o600)
 }
 
-// KueueWrites returns how often the manager has tried each kind of write, events aside. It needs Options.CountWrites.
+// KueueWrites is AllKueueWrites without events.
 func (s *Sandbox) KueueWrites() (map[string]float64, error) {
+	writes, err := s.AllKueueWrites()
+	maps.DeleteFunc(writes, func(kind string, _ float64) bool { return strings.Contains(kind, " events/") })
+	return writes, err
+}
+
+// AllKueueWrites returns how often the manager has tried each kind of write. It needs Options.CountWrites.
+func (s *Sandbox) AllKueueWrites() (map[string]float64, error) {
 	log, err := os.ReadFile(s.state(auditLogFile))
 	writes := map[string]float64{}
 	for line := range strings.Lines(string(log)) {
@@ -61,16 +67,7 @@ func (s *Sandbox) CPUSeconds() (map[string]float64, error) {
 		if !s.alive(name) {
 			continue
 		}
-		p, err := s.process(name)
-		if err != nil {
-			return nil, err
-		}
-		pid, err := p.pid()
-		_ = p.Close()
-		if err != nil {
-			return nil, err
-		}
-		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		stat, err := s.readProc(name, "stat")
 		if err != nil {
 			return nil, err
 		}
@@ -81,4 +78,29 @@ func (s *Sandbox) CPUSeconds() (map[string]float64, error) {
 		seconds[name] = (user + system) * tick.Seconds()
 	}
 	return seconds, nil
+}
+
+// PeakMiB returns the most memory that a program has had resident since it started. It works on Linux.
+func (s *Sandbox) PeakMiB(name string) (float64, error) {
+	status, err := s.readProc(name, "status")
+	if err != nil {
+		return 0, err
+	}
+	var kib float64
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	_, err = fmt.Sscan(peak, &kib)
+	return kib / 1024, err
+}
+
+func (s *Sandbox) readProc(name, file string) ([]byte, error) {
+	p, err := s.process(name)
+	if err != nil {
+		return nil, err
+	}
+	defer p.Close()
+	pid, err := p.pid()
+	if err != nil {
+		return nil, err
+	}
+	return os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -202,3 +203,23 @@ func InitialCounts(wl *kueue.Workload) []int32 {
 
 // Lost returns how many Pods of a PodSet preemption has taken that the job could still use.
 func Lost(wl *kueue.Workload, h Holding) int32 { return max(0, initial(wl, h.PodSet)-h.Held()) }
+
+// Held returns all the quota that a Workload holds, or nil if it holds none. The Workload may be nil.
+func Held(wl *kueue.Workload) corev1.ResourceList {
+	if wl == nil || wl.Status.Admission == nil || !ptr.Deref(wl.Spec.Active, true) || meta.IsStatusConditionTrue(wl.Status.Conditions, kueue.WorkloadFinished) {
+		return nil
+	}
+	total := corev1.ResourceList{}
+	assignments := wl.Status.Admission.PodSetAssignments
+	for i := range min(len(assignments), len(wl.Spec.PodSets)) {
+		h := Holding{PodSet: &wl.Spec.PodSets[i], PodSetAssignment: &assignments[i]}
+		if h.Held() == 0 {
+			continue
+		}
+		for name, amount := range scaled(h.ResourceUsage, h.Held(), min(h.Held(), Remaining(wl, h.PodSet))) {
+			amount.Add(total[name])
+			total[name] = amount
+		}
+	}
+	return total
+}

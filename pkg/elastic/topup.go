@@ -33,6 +33,19 @@ func ParentOf(wl *kueue.Workload) *metav1.OwnerReference {
 // IsTopUp reports whether the Workload only asks for more quota for another.
 func IsTopUp(wl *kueue.Workload) bool { return ParentOf(wl) != nil }
 
+// CountsAs returns what the Workload adds to a count of Workloads. A top-up is a part of one that is counted already.
+func CountsAs(wl *kueue.Workload) int {
+	if IsTopUp(wl) {
+		return 0
+	}
+	return 1
+}
+
+// IsListed reports whether a listing shows the Workload. It shows top-ups only if its selector asks about them.
+func IsListed(wl *kueue.Workload, selector string) bool {
+	return !IsTopUp(wl) || strings.Contains(selector, elasticapi.TopUpLabel)
+}
+
 // IsRegaining reports whether the Workload is a top-up for Pods that preemption took.
 func IsRegaining(wl *kueue.Workload) bool {
 	purpose := wl.Labels[elasticapi.TopUpLabel]

@@ -110,7 +110,7 @@ var _ = ginkgo.Describe("Kueue's features", func() {
 		run := ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=1").After("a")))
 		ns.awaitRunning(run, "a")
 		ns.update(queue, func() { queue.Spec.StopPolicy = new(kueue.HoldAndDrain) })
-		ns.expectEvent(run, "Paused", "ClusterQueue is stopped")
+		ns.expectEvent(run, "Paused", "is stopped")
 		late := ns.submit(ns.quickRun("late", task("a", "cpu=1")))
 		ns.expectEvent(late, "Queued", "is inactive")
 		ns.finish(run, "a")

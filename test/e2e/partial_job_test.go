@@ -1,16 +1,12 @@
 package e2e
 
 import (
-	"fmt"
-	"io"
-	"strings"
 	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
@@ -21,32 +17,9 @@ import (
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 )
 
-// counters returns the lines of the partial preemption metrics.
-func (c *cluster) counters() []string {
-	ginkgo.GinkgoHelper()
-	config, err := c.RESTConfig()
-	must(err)
-	// The manager makes up the certificate of this port.
-	config.TLSClientConfig = rest.TLSClientConfig{Insecure: true}
-	httpClient, err := rest.HTTPClientFor(config)
-	must(err)
-	response, err := httpClient.Get(c.KueueMetricsURL())
-	must(err)
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	must(err)
-	var lines []string
-	for line := range strings.Lines(string(text)) {
-		if counter, found := strings.CutPrefix(line, "kueue_partial_preemption_"); found {
-			lines = append(lines, strings.TrimSpace(counter))
-		}
-	}
-	return lines
-}
-
 func (ns *namespace) expectCounter(name string, value int) {
 	ginkgo.GinkgoHelper()
-	gomega.Eventually(ns.counters).Should(gomega.ContainElement(fmt.Sprintf("%s{cluster_queue=%q} %d", name, ns.name, value)))
+	ns.expectMetric("kueue_partial_preemption_"+name, "", value)
 }
 
 var _ = ginkgo.Describe("Partial preemption of a Job", func() {

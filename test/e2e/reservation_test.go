@@ -100,7 +100,7 @@ var _ = ginkgo.Describe("Reservations", func() {
 	ginkgo.It("say that a task needs a resource that the queue does not cover", func() {
 		ns.queue("cpu=4")
 		run := ns.submit(ns.quickRun("run", task("a", "cpu=1"), gpuTask("train", "").After("a")))
-		ns.expectEvent(run, "WaitingForQuota", "nvidia.com/gpu unavailable")
+		ns.expectEvent(run, "WaitingForQuota", "1 of nvidia.com/gpu, which ClusterQueue "+ns.name+" does not cover")
 		ns.setSpecStatus(run, tektonv1.PipelineRunSpecStatusCancelled)
 		ns.expectNothingLeft()
 	})

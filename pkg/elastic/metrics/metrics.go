@@ -18,3 +18,17 @@ func counter(name, help string) *prometheus.CounterVec {
 	options := prometheus.CounterOpts{Namespace: "kueue", Subsystem: "partial_preemption", Name: name, Help: help}
 	return promauto.With(metrics.Registry).NewCounterVec(options, []string{"cluster_queue"})
 }
+
+// SetQueue starts a ClusterQueue's series at zero, so that a rate sees their first increase.
+func SetQueue(name string) {
+	for _, vector := range []*prometheus.CounterVec{PodsTaken, PodsRegained, MissedDeadlines} {
+		vector.WithLabelValues(name)
+	}
+}
+
+// ForgetQueue drops the series of a deleted ClusterQueue.
+func ForgetQueue(name string) {
+	for _, vector := range []*prometheus.CounterVec{PodsTaken, PodsRegained, MissedDeadlines} {
+		vector.DeleteLabelValues(name)
+	}
+}

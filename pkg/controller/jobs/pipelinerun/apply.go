@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/podset"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
@@ -53,6 +54,7 @@ func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *pl
 				mu.Lock()
 				defer mu.Unlock()
 				m.released.Insert(taskRun.UID)
+				metrics.TaskWait.WithLabelValues(m.queue).Observe(r.clock.Since(taskRun.CreationTimestamp.Time).Seconds())
 			}
 			return err
 		})
@@ -105,6 +107,7 @@ func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *pl
 	}
 	for _, pod := range p.Withdraw {
 		add("withdrawing Pod", pod, remember(func() error { return withdraw(ctx, r.client, pod) }, func() {
+			metrics.Interruptions.WithLabelValues(m.queue).Inc()
 			r.record(run, corev1.EventTypeNormal, reasonInterrupted, fmt.Sprintf("Pod %s was stopped to give its quota back. It runs again later, and uses no retry", pod.Name))
 		}))
 	}

@@ -37,6 +37,11 @@ type cluster struct {
 	policiesErr     error
 }
 
+// ReadTektonConfig returns the defaults and feature flags of a cluster's Tekton.
+func ReadTektonConfig(ctx context.Context, api client.Reader) (*config.Config, error) {
+	return (&cluster{api: api}).tektonConfig(ctx)
+}
+
 // tektonConfig returns the defaults and feature flags that Tekton builds Pods with.
 func (c *cluster) tektonConfig(ctx context.Context) (*config.Config, error) {
 	namespace, err := c.findTekton(ctx)

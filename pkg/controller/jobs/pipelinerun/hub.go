@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/features"
@@ -48,8 +49,8 @@ func (r *Reconciler) reconcileRemote(ctx context.Context, req ctrl.Request, run 
 	}
 	result, workloadErr := r.syncWorkload(ctx, req, job, m)
 	retryAfter, err := r.report(ctx, job, m, readErr, workloadErr)
-	if plan.Over(run) {
-		r.memos.Delete(req.NamespacedName)
+	if measure(state, &job.plan, m); plan.Over(run) {
+		r.forget(req.NamespacedName)
 	} else if dispatch.AwaitsWorker(run) {
 		statusErr := setStatus(ctx, r.client, run, dispatch.Pending("", cmp.Or(m.said, "Waiting for a worker")))
 		// A conflict means that a newer run is on its way.
@@ -78,23 +79,24 @@ func checkFollowed(run *tektonv1.PipelineRun) error {
 func (r *Reconciler) reportRemoteWait(ctx context.Context, job *PipelineRun, m *memo) time.Duration {
 	run, wl := job.run, job.workload
 	if wl == nil || plan.Over(run) {
-		return r.reportWait(job, m)
+		return r.reportWait(ctx, job, m)
 	}
 	cluster := dispatch.Cluster(run)
 	switch lost := r.unreachable(ctx, cluster); {
 	case lost != nil:
+		m.cause = diagnosis.Blocked
 		r.event(run, m, corev1.EventTypeWarning, reasonWorkerLost,
 			fmt.Sprintf("Worker %s cannot be reached, and the run starts over unless it returns within multiKueue.workerLostTimeout: %s", cluster, lost.Message))
 	case cluster != "" && !plan.Admitted(wl):
-		r.event(run, m, corev1.EventTypeNormal, reasonPaused, "No task starts for now. "+cause(wl))
+		r.reportPause(run, m, r.diagnose(ctx, wl))
 	case plan.Admitted(wl):
-		m.reported, m.said = "", ""
+		m.told, m.said, m.paused, m.hasRun = told{}, "", false, true
 	default:
-		message, telling := r.remoteCause(ctx, run, wl)
+		found, telling := r.remoteCause(ctx, run, wl)
 		if left := silentWait - r.clock.Since(wl.CreationTimestamp.Time); left > 0 && !telling {
 			return left
 		}
-		r.event(run, m, corev1.EventTypeNormal, reasonQueued, message)
+		r.reportQueued(run, m, found)
 	}
 	return 0
 }
@@ -109,19 +111,19 @@ func (r *Reconciler) unreachable(ctx context.Context, name string) *metav1.Condi
 }
 
 // remoteCause says why a run has no worker, and whether that is more than the usual short wait.
-func (r *Reconciler) remoteCause(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload) (string, bool) {
+func (r *Reconciler) remoteCause(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload) (diagnosis.Finding, bool) {
 	route, _ := routeOf(ctx, r.client, run)
 	if route.check == nil || !workload.IsActive(wl) {
-		return cause(wl), true
+		return r.diagnose(ctx, wl), true
 	}
 	if active := meta.FindStatusCondition(route.check.Status.Conditions, kueue.AdmissionCheckActive); active != nil && active.Status == metav1.ConditionFalse {
-		return fmt.Sprintf("Waiting for a worker: AdmissionCheck %s has none that it can reach: %s", route.check.Name, active.Message), true
+		return diagnosis.Finding{Kind: diagnosis.InactiveQueue, Cause: fmt.Sprintf("Waiting for a worker: AdmissionCheck %s has none that it can reach: %s", route.check.Name, active.Message)}, true
 	}
 	check := admissioncheck.FindAdmissionCheck(wl.Status.AdmissionChecks, kueue.AdmissionCheckReference(route.check.Name))
 	if workload.HasQuotaReservation(wl) && !workloadevict.IsEvicted(wl) && check != nil && check.State == kueue.CheckStatePending && check.Message != "" {
-		return "Waiting for a worker: " + check.Message, true
+		return diagnosis.Finding{Kind: diagnosis.AdmissionChecks, Cause: "Waiting for a worker: " + check.Message}, true
 	}
-	return cause(wl), meta.IsStatusConditionFalse(wl.Status.Conditions, kueue.WorkloadQuotaReserved)
+	return r.diagnose(ctx, wl), meta.IsStatusConditionFalse(wl.Status.Conditions, kueue.WorkloadQuotaReserved)
 }
 
 // setStatus replaces the status of a hub's run, on condition that the run has not changed.

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 )
 
 // memo is what the reconciler remembers about a run, chiefly writes that its caches may not show yet.
@@ -31,10 +31,16 @@ type memo struct {
 	workloadCreated time.Time
 	// failingSince is when the run first could not be sized or started.
 	failingSince time.Time
-	// reported identifies the last event about the run's wait, and said is its message.
-	reported, said string
-	// waiting has the tasks whose wait for quota has been reported, and what was said.
-	waiting map[string]plan.Wait
+	// told is what was said about the run's wait, said is the last message, and cause is its kind.
+	told  told
+	said  string
+	cause diagnosis.Kind
+	// waiting has the tasks whose wait for quota has been reported.
+	waiting map[string]*taskWait
+	// hasRun says that this manager has seen the run admitted, so that no wait is left from an earlier manager's time.
+	hasRun bool
+	// queue names the run's ClusterQueue, if that exists.
+	queue string
 	// paused says that the run's owner was told of a pause, and not yet of its end.
 	paused bool
 }

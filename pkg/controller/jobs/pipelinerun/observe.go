@@ -35,7 +35,9 @@ func (r *Reconciler) observe(ctx context.Context, run *tektonv1.PipelineRun, wl 
 	// Sizing reports what is wrong with these.
 	s.Settings, _ = settings.Parse(run.Annotations)
 	s.Reservation, _ = r.policy.ReservationFor(&s.Settings)
-	if wl != nil {
+	if isInherited(wl) {
+		s.Reservation = tekton.RunOnly
+	} else if wl != nil {
 		s.Reservation = cmp.Or(tekton.Reservation(wl.Annotations[tekton.ReservationAnnotation]), tekton.AllTasks)
 	}
 	err := r.observeQueue(ctx, s, m)

@@ -18,6 +18,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
@@ -38,26 +39,33 @@ type Reconciler struct {
 	clock       clock.Clock
 	cluster     *cluster
 	policy      settings.Policy
+	resources   configapi.Resources
+	namespaces  labels.Selector
+	history     history
 	jobs        *jobframework.JobReconciler
 	memos       *utilmaps.SyncMap[types.NamespacedName, *memo]
 }
 
 // NewReconciler returns the reconciler of PipelineRuns.
 func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, recorder events.EventRecorder, opts ...jobframework.Option) (jobframework.JobReconcilerInterface, error) {
+	options := jobframework.ProcessOptions(opts...)
 	// The webhook decided which runs are managed. Their tasks are held, so no later change of a namespace may strand them.
 	opts = append(slices.Clone(opts), jobframework.WithManageJobsWithoutQueueName(true), jobframework.WithManagedJobsNamespaceSelector(labels.Everything()))
 	return &Reconciler{
-		client:   c,
-		recorder: recorder,
-		policy:   policyOf(jobframework.ProcessOptions(opts...)),
-		clock:    jobframework.ProcessOptions(opts...).Clock,
-		jobs:     jobframework.NewReconciler(c, recorder, opts...),
-		memos:    utilmaps.NewSyncMap[types.NamespacedName, *memo](0),
+		client:     c,
+		recorder:   recorder,
+		policy:     policyOf(options),
+		resources:  resourcesOf(options),
+		namespaces: options.ManagedJobsNamespaceSelector,
+		clock:      options.Clock,
+		jobs:       jobframework.NewReconciler(c, recorder, opts...),
+		memos:      utilmaps.NewSyncMap[types.NamespacedName, *memo](0),
 	}, nil
 }
 
 // Reconcile observes a run, decides, applies the plan to its children, and then has the job framework apply it to the Workload.
 func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	r.history.start(r.api, r.clock.Now())
 	run := &tektonv1.PipelineRun{}
 	err := r.client.Get(ctx, req.NamespacedName, run)
 	if client.IgnoreNotFound(err) != nil {
@@ -65,12 +73,16 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	}
 	// Whoever orphans a run's children wants them left as they are.
 	if err != nil || slices.Contains(run.Finalizers, metav1.FinalizerOrphanDependents) {
-		r.memos.Delete(req.NamespacedName)
+		r.forget(req.NamespacedName)
 		return r.jobs.ReconcileGenericJob(ctx, req, &PipelineRun{run: run, gone: true})
 	}
 	wl, err := r.workloadOf(ctx, run)
-	if err != nil || !isManaged(run) {
+	if err != nil {
 		return ctrl.Result{}, err
+	}
+	// A run that ended before it could be adopted still has a Workload to finish.
+	if !isManaged(run) && (!isInherited(wl) || !plan.Over(run)) {
+		return ctrl.Result{}, r.adopt(ctx, run, wl)
 	}
 	m := r.memoOf(run)
 	if m.awaitsCache(wl, r.clock.Now()) {
@@ -97,16 +109,22 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		}
 	}
 	job := &PipelineRun{run: run, workload: wl, reservation: state.Reservation, plan: plan.Decide(state), canStart: r.cluster.checkPolicies}
+	if unheld, err := r.hasUnheldPods(ctx, run, wl); err != nil {
+		return ctrl.Result{}, err
+	} else if unheld {
+		job.plan.Active, job.plan.RecheckAfter = true, soonest(job.plan.RecheckAfter, cacheLagLimit)
+	}
 	// One child that cannot be written must not keep the quota from going back.
 	applyErr := errors.Join(r.apply(ctx, run, &job.plan, m), r.cancelQueuedChildRuns(ctx, run))
 	result, workloadErr := r.syncWorkload(ctx, req, job, m)
 
 	retryAfter, err := r.report(ctx, job, m, errors.Join(placementErr, sizingErr, r.checkRoute(ctx, run, wl)), errors.Join(applyErr, workloadErr))
+	measure(state, &job.plan, m)
 	if err := errors.Join(err, r.tellHub(ctx, job, m)); err != nil {
 		return ctrl.Result{}, err
 	}
-	if job.plan.Ended && m.failingSince.IsZero() {
-		r.memos.Delete(req.NamespacedName)
+	if job.plan.Ended {
+		r.forget(req.NamespacedName)
 	}
 	if len(m.asked) > 0 {
 		// A top-up that somebody deletes at once may never be seen.
@@ -131,7 +149,7 @@ func (r *Reconciler) workloadOf(ctx context.Context, run *tektonv1.PipelineRun) 
 			if err := workload.FinalizeOrphanedWorkload(ctx, r.client, r.clock, wl, !workloadfinish.IsFinished(wl)); err != nil {
 				return nil, err
 			}
-		case wl.Name == workloadName(run):
+		case wl.Name == workloadName(run), own == nil && isInherited(wl):
 			own = wl
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -24,6 +25,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
@@ -152,6 +154,7 @@ func (j *PipelineRun) Run(ctx context.Context, c client.Client, wl *kueue.Worklo
 		return startRefused(err)
 	}
 	if started {
+		metrics.RunWait.WithLabelValues(string(wl.Status.Admission.ClusterQueue)).Observe(time.Since(j.run.CreationTimestamp.Time).Seconds())
 		recorder.Eventf(j.run, wl, corev1.EventTypeNormal, jobframework.ReasonStarted, jobframework.ReasonStarted, "%s", message)
 	}
 	return err

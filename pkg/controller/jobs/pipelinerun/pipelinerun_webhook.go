@@ -174,10 +174,12 @@ func (w *Webhook) ValidateCreate(ctx context.Context, run *tektonv1.PipelineRun)
 		return nil, nil
 	}
 	errs := jobframework.ValidateJobOnCreate(&PipelineRun{run: run})
+	runSettings, settingsErrs := settings.Parse(run.Annotations)
+	reservation, reservationErr := w.policy.ReservationFor(&runSettings)
 	var tasks []tektonv1.PipelineTask
 	if spec := run.Spec.PipelineSpec; spec != nil {
 		tasks = slices.Concat(spec.Tasks, spec.Finally)
-		if err := sizing.CheckTaskCount(len(tasks)); err != nil {
+		if err := sizing.CheckTaskCount(len(tasks)); err != nil && reservation != tekton.RunOnly {
 			errs = append(errs, field.Forbidden(field.NewPath("spec", "pipelineSpec", "tasks"), err.Error()))
 		}
 	}
@@ -186,18 +188,21 @@ func (w *Webhook) ValidateCreate(ctx context.Context, run *tektonv1.PipelineRun)
 		return nil, invalid(run, errs)
 	}
 	errs = append(errs, w.validateRoute(ctx, run)...)
-	runSettings, settingsErrs := settings.Parse(run.Annotations)
 	errs = append(errs, settingsErrs...)
 	if tasks != nil {
 		errs = append(errs, runSettings.CheckTasks(tasks)...)
 	}
-	if _, err := w.policy.ReservationFor(&runSettings); err != nil {
-		errs = append(errs, err)
+	if reservationErr != nil {
+		errs = append(errs, reservationErr)
 	}
 	return w.policy.Warnings(&runSettings), invalid(run, errs)
 }
 
 func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.PipelineRun) (admission.Warnings, error) {
+	// The adoption of a run that is under way must not fail on what the run was created with.
+	if !isManaged(old) && !old.IsPending() {
+		return nil, nil
+	}
 	if w.disabled || !isManaged(old) {
 		return w.ValidateCreate(ctx, run)
 	}

@@ -26,6 +26,7 @@ func (r *Reconciler) observeQueue(ctx context.Context, s *plan.State, m *memo) e
 	if err != nil {
 		return err
 	}
+	m.queue = queue.Name
 	// A child run could wait for ever for the slot of its parent.
 	s.WantsSlot = covers(queue, tekton.RunResource) && !isChild(s.Run)
 	s.CountsPods = covers(queue, corev1.ResourcePods)

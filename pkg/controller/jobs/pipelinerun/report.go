@@ -1,14 +1,10 @@
 package pipelinerun
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -18,29 +14,27 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
-	"sigs.k8s.io/kueue/fork/pkg/elastic"
-	"sigs.k8s.io/kueue/pkg/controller/constants"
 	"sigs.k8s.io/kueue/pkg/util/api"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
 	"sigs.k8s.io/kueue/pkg/workload"
-	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
-	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
 // The reasons of events on a run.
 const (
 	reasonWaitingForOwner = "WaitingForOwner"
-	reasonResolving       = "ResolvingReferences"
+	reasonResolving       = diagnosis.ReasonResolving
 	reasonQueued          = "Queued"
 	reasonWaitingForQuota = "WaitingForQuota"
-	reasonInterrupted     = "Interrupted"
+	reasonInterrupted     = diagnosis.ReasonInterrupted
 	reasonPaused          = "Paused"
 	reasonResizing        = "Resizing"
 	reasonResumed         = "Resumed"
-	reasonBlocked         = "Blocked"
+	reasonBlocked         = diagnosis.ReasonBlocked
 	reasonDispatched      = "Dispatched"
 	reasonWorkerLost      = "WorkerUnreachable"
 	reasonSecretNotCopied = "SecretNotCopied"
@@ -85,6 +79,9 @@ func asRefusal(err error) *refusal {
 func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, readErr, writeErr error) (time.Duration, error) {
 	err := errors.Join(readErr, writeErr)
 	if refused := asRefusal(err); refused != nil {
+		if m.cause = diagnosis.Blocked; slices.Contains(sizingReasons, refused.reason) {
+			m.cause = diagnosis.MissingReference
+		}
 		return r.refuse(ctx, job.run, m, refused)
 	}
 	switch {
@@ -93,21 +90,23 @@ func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, read
 		return time.Second, nil
 	case inProgress(readErr):
 		if m.failingSince.IsZero() {
+			m.cause = diagnosis.Resolvers
 			r.event(job.run, m, corev1.EventTypeNormal, reasonResolving, "Waiting for Tekton's resolvers, so that the run can be sized")
 		}
 		// A request that Tekton made is not in our cache, and wakes nobody.
 		return 5 * time.Second, writeErr
 	case err != nil:
+		m.cause = diagnosis.Blocked
 		r.event(job.run, m, corev1.EventTypeWarning, reasonBlocked, err.Error())
 		if writeErr == nil {
 			return policyCheckInterval, nil
 		}
 		return 0, writeErr
 	}
-	if dispatch.IsRemote(job.run) {
+	if m.cause = ""; dispatch.IsRemote(job.run) {
 		return r.reportRemoteWait(ctx, job, m), nil
 	}
-	return r.reportWait(job, m), nil
+	return r.reportWait(ctx, job, m), nil
 }
 
 func (r *Reconciler) refuse(ctx context.Context, run *tektonv1.PipelineRun, m *memo, refused *refusal) (time.Duration, error) {
@@ -128,6 +127,8 @@ func (r *Reconciler) refuse(ctx context.Context, run *tektonv1.PipelineRun, m *m
 	err := fail(ctx, r.client, run, refused)
 	if apierrors.IsConflict(err) {
 		return time.Second, nil
+	} else if err == nil {
+		countFailure(refused.reason)
 	}
 	return 0, client.IgnoreNotFound(err)
 }
@@ -143,105 +144,101 @@ func fail(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refus
 // A Workload that is admitted within this time is not worth an event.
 const silentWait = 2 * time.Second
 
-func (r *Reconciler) reportWait(job *PipelineRun, m *memo) time.Duration {
+func (r *Reconciler) reportWait(ctx context.Context, job *PipelineRun, m *memo) time.Duration {
 	run, wl := job.run, job.workload
 	switch {
 	case plan.Over(run) || run.IsCancelled():
 	case wl == nil:
 		if waitsForOwner(run) {
-			r.event(run, m, corev1.EventTypeNormal, reasonWaitingForOwner, "The run was created Pending, and is queued when its owner clears spec.status")
+			m.cause = diagnosis.Owner
+			r.event(run, m, corev1.EventTypeNormal, reasonWaitingForOwner, diagnosis.HeldByOwner.String())
 		}
 	case job.plan.Resize != "":
+		m.cause = diagnosis.Draining
+		if r.event(run, m, corev1.EventTypeNormal, reasonResizing, "The run queues again once its running tasks have finished, because "+job.plan.Resize) && !m.paused {
+			metrics.Resizes.WithLabelValues(m.queue).Inc()
+		}
 		m.paused = true
-		r.event(run, m, corev1.EventTypeNormal, reasonResizing, "The run queues again once its running tasks have finished, because "+job.plan.Resize)
 	case job.plan.Stuck != "":
+		m.cause = diagnosis.Blocked
 		r.event(run, m, corev1.EventTypeWarning, reasonBlocked, "The "+job.plan.Stuck+"; correct the Pod template, the flavor or the admission check")
 	case plan.Admitted(wl):
 		if m.paused {
-			r.event(run, m, corev1.EventTypeNormal, reasonResumed, fmt.Sprintf("Admitted again by ClusterQueue %s", wl.Status.Admission.ClusterQueue))
+			r.record(run, corev1.EventTypeNormal, reasonResumed, fmt.Sprintf("Admitted again by ClusterQueue %s", wl.Status.Admission.ClusterQueue))
 		}
-		m.paused, m.reported, m.said = false, "", ""
-		r.reportTaskWaits(job, m)
+		m.paused, m.told, m.said = false, told{}, ""
+		r.reportTaskWaits(ctx, job, m)
+		m.hasRun = true
 	case workload.IsOnHold(wl):
 	case !run.IsPending():
-		m.paused = true
-		r.event(run, m, corev1.EventTypeNormal, reasonPaused, "No task starts for now. "+cause(wl))
+		r.reportPause(run, m, r.diagnose(ctx, wl))
 	default:
 		if left := silentWait - r.clock.Since(wl.CreationTimestamp.Time); left > 0 && meta.FindStatusCondition(wl.Status.Conditions, kueue.WorkloadQuotaReserved) == nil {
 			return left
 		}
-		r.event(run, m, corev1.EventTypeNormal, reasonQueued, cause(wl))
+		r.reportQueued(run, m, r.diagnose(ctx, wl))
 	}
 	return 0
 }
 
-// cause says why a Workload lets no task start.
-func cause(wl *kueue.Workload) string {
-	message := func(conditionType string) string {
-		if condition := meta.FindStatusCondition(wl.Status.Conditions, conditionType); condition != nil {
-			return ": " + condition.Message
-		}
-		return ""
+func (r *Reconciler) reportQueued(run *tektonv1.PipelineRun, m *memo, found diagnosis.Finding) {
+	m.cause = found.Kind
+	r.event(run, m, eventTypeOf(found), reasonQueued, found.String())
+}
+
+func (r *Reconciler) reportPause(run *tektonv1.PipelineRun, m *memo, found diagnosis.Finding) {
+	if r.event(run, m, eventTypeOf(found), reasonPaused, "No task starts for now. "+found.String()) && !m.paused {
+		metrics.Pauses.WithLabelValues(m.queue).Inc()
 	}
-	switch {
-	case workloadfinish.IsFinished(wl):
-		return fmt.Sprintf("Workload %s has finished, and must be deleted for the run to queue again%s", wl.Name, message(kueue.WorkloadFinished))
-	case wl.DeletionTimestamp != nil:
-		return fmt.Sprintf("Workload %s was deleted, and will be made again", wl.Name)
-	case !workload.IsActive(wl):
-		return fmt.Sprintf("Workload %s is inactive until its spec.active is set to true%s", wl.Name, message(kueue.WorkloadEvicted))
-	case wl.Spec.QueueName == "":
-		return fmt.Sprintf("The run names no queue; add the label %s", constants.QueueLabel)
-	case workloadevict.IsEvicted(wl) && workload.HasQuotaReservation(wl):
-		return "The quota goes back once the running tasks have finished" + message(kueue.WorkloadEvicted)
-	case workload.HasQuotaReservation(wl):
-		return fmt.Sprintf("Waiting for the admission checks of Workload %s", wl.Name)
+	m.cause, m.paused = found.Kind, true
+}
+
+func eventTypeOf(found diagnosis.Finding) string {
+	if found.Kind.Passes() {
+		return corev1.EventTypeNormal
 	}
-	return fmt.Sprintf("Waiting for quota in LocalQueue %s%s", wl.Spec.QueueName, message(kueue.WorkloadQuotaReserved))
+	return corev1.EventTypeWarning
+}
+
+func (r *Reconciler) diagnose(ctx context.Context, wl *kueue.Workload) diagnosis.Finding {
+	return diagnosis.OfRun(wl, r.queueOf(ctx, wl))
+}
+
+// queueOf returns nil if the queue cannot be read. The scheduler's message then stands alone.
+func (r *Reconciler) queueOf(ctx context.Context, wl *kueue.Workload) *diagnosis.Queue {
+	queue, _ := diagnosis.ReadQueue(ctx, r.client, wl.Namespace, wl.Spec.QueueName)
+	if queue != nil {
+		queue.Resources = r.resources
+	}
+	return queue
+}
+
+// taskWait is what has been said about one wait of a task.
+type taskWait struct {
+	told
+	// pods is the most that have waited, so that a matrix is not reported again as each member starts.
+	pods int32
 }
 
 // reportTaskWaits records one event for each wait of a task, and another if its cause changes or more of its Pods wait.
-func (r *Reconciler) reportTaskWaits(job *PipelineRun, m *memo) {
-	waiting := make(map[string]plan.Wait, len(job.plan.Waits))
+func (r *Reconciler) reportTaskWaits(ctx context.Context, job *PipelineRun, m *memo) {
+	waiting := make(map[string]*taskWait, len(job.plan.Waits))
 	for _, wait := range job.plan.Waits {
-		said, found := m.waiting[wait.Task]
-		if found && wait.Pods <= said.Pods && (wait.Cause == "" || elastic.Gist(wait.Cause) == elastic.Gist(said.Cause)) {
-			waiting[wait.Task] = said
-			continue
+		said, isOld := m.waiting[wait.Task]
+		if !isOld {
+			said = &taskWait{}
 		}
-		waiting[wait.Task] = wait
-		message := describeWait(job.workload, wait)
-		if wait.Cause != "" {
-			message += ": " + wait.Cause
+		waiting[wait.Task] = said
+		grew := wait.Pods > said.pods
+		said.pods = max(said.pods, wait.Pods)
+		found := diagnosis.OfTask(job.workload, r.queueOf(ctx, job.workload), wait.Task, said.pods, wait.Requests, wait.Cause)
+		if m.cause == "" || !found.Kind.Passes() {
+			m.cause = found.Kind
 		}
-		r.record(job.run, corev1.EventTypeNormal, reasonWaitingForQuota, message)
+		saysLess := isOld && !grew && wait.Cause == "" && found.Kind.Passes()
+		if !saysLess && said.isNews(eventTypeOf(found), reasonWaitingForQuota, found.String()) {
+			r.recordUnlessInherited(job.run, m, eventTypeOf(found), reasonWaitingForQuota, found.String())
+		}
 	}
 	m.waiting = waiting
-}
-
-func describeWait(wl *kueue.Workload, wait plan.Wait) string {
-	var amounts []string
-	for _, name := range slices.Sorted(maps.Keys(wait.Requests)) {
-		amount := wait.Requests[name]
-		amounts = append(amounts, fmt.Sprintf("%s of %s", &amount, name))
-	}
-	return fmt.Sprintf("Task %q waits for quota in LocalQueue %s: %d Pod(s) with %s",
-		wait.Task, wl.Spec.QueueName, wait.Pods, cmp.Or(strings.Join(amounts, " and "), "no requests"))
-}
-
-// event records an event unless it repeats the last one.
-func (r *Reconciler) event(run *tektonv1.PipelineRun, m *memo, eventType, reason, message string) {
-	if action := actionOf(reason, message); m.reported != action {
-		m.reported, m.said = action, message
-		r.record(run, eventType, reason, message)
-	}
-}
-
-func (r *Reconciler) record(run *tektonv1.PipelineRun, eventType, reason, message string) {
-	r.recorder.Eventf(run, nil, eventType, reason, actionOf(reason, message), "%s", api.TruncateEventMessage(message))
-}
-
-// actionOf tells events apart, because the recorder folds those that differ only in their message.
-func actionOf(reason, message string) string {
-	return fmt.Sprintf("%s-%08x", reason, crc32.ChecksumIEEE([]byte(elastic.Gist(message))))
 }

@@ -10,6 +10,8 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	resolutionv1beta1 "github.com/tektoncd/pipeline/pkg/apis/resolution/v1beta1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
@@ -67,6 +69,20 @@ func WithConfiguration(config *configapi.PipelineRunIntegration) jobframework.Op
 	}
 }
 
+const resourcesOption = "pipelinerun/resources"
+
+// WithResources hands the Configuration's resources, which may be nil, to the reconciler. It needs them to explain a wait.
+func WithResources(resources *configapi.Resources) jobframework.Option {
+	return func(options *jobframework.Options) {
+		utilmaps.Copy(&options.IntegrationOptions, map[string]any{resourcesOption: resources})
+	}
+}
+
+func resourcesOf(options jobframework.Options) configapi.Resources {
+	resources, _ := options.IntegrationOptions[resourcesOption].(*configapi.Resources)
+	return ptr.Deref(resources, configapi.Resources{})
+}
+
 func policyOf(options jobframework.Options) settings.Policy {
 	config, _ := options.IntegrationOptions[gvk.String()].(*configapi.PipelineRunIntegration)
 	return settings.Policy{PipelineRunIntegration: ptr.Deref(config, configapi.PipelineRunIntegration{}), Elastic: features.Enabled(features.PartialPreemption)}
@@ -98,11 +114,12 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 	managed := builder.WithPredicates(predicate.NewPredicateFuncs(isManaged))
 	toOwner := handler.EnqueueRequestForOwner(mgr.GetScheme(), mgr.GetRESTMapper(), &tektonv1.PipelineRun{})
 	err = ctrl.NewControllerManagedBy(mgr).
-		For(&tektonv1.PipelineRun{}, managed).
+		For(&tektonv1.PipelineRun{}, builder.WithPredicates(predicate.NewPredicateFuncs(mayBeOurs))).
 		Watches(&kueue.Workload{}, handler.EnqueueRequestsFromMapFunc(r.runsOfWorkload)).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.runOfPod), managed).
 		Watches(&kueue.LocalQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfQueue), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&kueue.ClusterQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfQueue), builder.WithPredicates(queueChanged)).
+		Watches(&kueue.ClusterQueue{}, queueSeries()).
 		Watches(&kueue.AdmissionCheck{}, handler.EnqueueRequestsFromMapFunc(r.remoteRuns)).
 		WatchesRawSource(source.Kind[client.Object](tektonCache, &tektonv1.TaskRun{}, toOwner)).
 		WatchesRawSource(source.Kind[client.Object](tektonCache, &resolutionv1beta1.ResolutionRequest{}, toOwner)).
@@ -172,7 +189,7 @@ func (r *Reconciler) runOfPod(ctx context.Context, pod client.Object) []ctrl.Req
 	return []ctrl.Request{requestFor(pod.GetNamespace(), name)}
 }
 
-// runsOfQueue returns the unfinished runs that a queue may have started or stopped limiting or dispatching.
+// runsOfQueue returns the unfinished runs whose route, size or reason to wait a queue may have changed.
 func (r *Reconciler) runsOfQueue(ctx context.Context, queue client.Object) []ctrl.Request {
 	return r.unfinishedRuns(ctx, queue.GetNamespace(), func(*tektonv1.PipelineRun) bool { return true })
 }
@@ -198,13 +215,15 @@ func (r *Reconciler) unfinishedRuns(ctx context.Context, namespace string, match
 
 var queueChanged = predicate.Funcs{
 	// At start-up every run is reconciled anyway.
-	CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList && limitsRuns(e.Object) },
+	CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList },
 	UpdateFunc: func(e event.UpdateEvent) bool {
-		return limitsRuns(e.ObjectOld) != limitsRuns(e.ObjectNew) || !slices.Equal(checksOf(e.ObjectOld), checksOf(e.ObjectNew))
+		return e.ObjectOld.GetGeneration() != e.ObjectNew.GetGeneration() || activity(e.ObjectOld) != activity(e.ObjectNew)
 	},
 }
 
-func limitsRuns(object client.Object) bool {
-	queue, ok := object.(*kueue.ClusterQueue)
-	return ok && covers(queue, tekton.RunResource)
+func activity(object client.Object) metav1.Condition {
+	if queue, ok := object.(*kueue.ClusterQueue); ok {
+		return ptr.Deref(meta.FindStatusCondition(queue.Status.Conditions, kueue.ClusterQueueActive), metav1.Condition{})
+	}
+	return metav1.Condition{}
 }

@@ -3,11 +3,13 @@ package pipelinerun
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/config"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -34,16 +36,11 @@ func (r *Reconciler) size(ctx context.Context, s *plan.State, m *memo) ([]kueue.
 	if err := r.cluster.checkPolicies(ctx); err != nil {
 		return nil, err
 	}
-	runSettings, errs := settings.Parse(run.Annotations)
-	if _, err := r.policy.ReservationFor(&runSettings); err != nil {
-		errs = append(errs, err)
-	}
-	if isChild(run) {
-		// The annotations are inherited, and the parent has been charged for them.
-		runSettings.Requests = nil
-	}
+	resolver := &resolve.Resolver{Cache: r.tektonCache, API: r.api, Writer: r.client, Run: run}
+	sizer := newSizer(resolver, r.policy)
+	sizer.reservation = s.Reservation
 	if s.Reservation == tekton.RunOnly && !dispatch.IsRemote(run) {
-		return sizing.RunOnlyPodSets(run, &runSettings), nil
+		return sizing.RunOnlyPodSets(run, &sizer.settings), nil
 	}
 	tektonConfig, err := r.cluster.tektonConfig(ctx)
 	if err != nil {
@@ -51,7 +48,6 @@ func (r *Reconciler) size(ctx context.Context, s *plan.State, m *memo) ([]kueue.
 	}
 	ctx = config.ToContext(ctx, tektonConfig)
 
-	resolver := resolve.Resolver{Cache: r.tektonCache, API: r.api, Writer: r.client, Run: run}
 	// Once the run has started, its failed requests are Tekton's to report.
 	if run.IsPending() || dispatch.IsRemote(run) {
 		resolver.RetryBefore = s.Now.Add(-retryDelay(m, s.Now))
@@ -62,36 +58,67 @@ func (r *Reconciler) size(ctx context.Context, s *plan.State, m *memo) ([]kueue.
 			return nil, err
 		}
 		if s.Reservation == tekton.RunOnly {
-			return sizing.RunOnlyPodSets(run, &runSettings), nil
+			return sizing.RunOnlyPodSets(run, &sizer.settings), nil
 		}
-	}
-	tasks, err := resolver.Pipeline(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := sizing.CheckTaskCount(len(tasks)); err != nil {
-		return nil, &refusal{reason: reasonTooManyTasks, message: err.Error()}
-	}
-	errs = append(errs, runSettings.CheckTasks(utilslices.Map(tasks, func(task *sizing.Task) tektonv1.PipelineTask { return *task.PipelineTask }))...)
-	if !isChild(run) && run.IsPending() && len(errs) > 0 {
-		return nil, &refusal{reason: reasonInvalidAnnotation, message: errs.ToAggregate().Error()}
-	}
-	if err := resolver.FindSpecs(ctx, tasks, plan.Settled(s)); err != nil {
-		return nil, err
 	}
 	var limitRanges corev1.LimitRangeList
 	if err := r.client.List(ctx, &limitRanges, client.InNamespace(run.Namespace)); err != nil {
 		return nil, err
 	}
-	env := sizing.Environment{Defaults: tektonConfig.Defaults, Flags: tektonConfig.FeatureFlags, LimitRanges: limitRanges.Items}
-	podSets, err := sizing.PodSets(run, tasks, &runSettings, env)
+	_, podSets, err := sizer.size(ctx, limitRanges.Items, plan.Settled(s))
+	return podSets, err
+}
+
+// sizer is the part of sizing that the manager and a preview share.
+type sizer struct {
+	resolver    *resolve.Resolver
+	elastic     bool
+	reservation tekton.Reservation
+	settings    settings.Settings
+	// invalid says what is wrong with the settings.
+	invalid field.ErrorList
+}
+
+func newSizer(resolver *resolve.Resolver, policy settings.Policy) *sizer {
+	s := &sizer{resolver: resolver, elastic: policy.Elastic}
+	s.settings, s.invalid = settings.Parse(resolver.Run.Annotations)
+	if _, err := policy.ReservationFor(&s.settings); err != nil {
+		s.invalid = append(s.invalid, err)
+	}
+	if isChild(resolver.Run) {
+		// The annotations are inherited, and the parent has been charged for them.
+		s.settings.Requests = nil
+	}
+	return s
+}
+
+// size does without the references of the tasks that omit accepts. The context must carry Tekton's configuration.
+func (s *sizer) size(ctx context.Context, limitRanges []corev1.LimitRange, omit func(task string) bool) ([]sizing.Task, []kueue.PodSet, error) {
+	run := s.resolver.Run
+	tasks, err := s.resolver.Pipeline(ctx)
 	if err != nil {
-		return nil, &refusal{reason: reasonCannotQueue, message: err.Error()}
+		return nil, nil, err
 	}
-	if r.policy.Elastic {
-		sizing.Reserve(podSets, tasks, s.Reservation)
+	if err := sizing.CheckTaskCount(len(tasks)); err != nil {
+		return nil, nil, &refusal{reason: reasonTooManyTasks, message: err.Error()}
 	}
-	return podSets, nil
+	errs := slices.Concat(s.invalid, s.settings.CheckTasks(utilslices.Map(tasks, func(task *sizing.Task) tektonv1.PipelineTask { return *task.PipelineTask })))
+	if !isChild(run) && run.IsPending() && len(errs) > 0 {
+		return nil, nil, &refusal{reason: reasonInvalidAnnotation, message: errs.ToAggregate().Error()}
+	}
+	if err := s.resolver.FindSpecs(ctx, tasks, omit); err != nil {
+		return nil, nil, err
+	}
+	tektonConfig := config.FromContext(ctx)
+	env := sizing.Environment{Defaults: tektonConfig.Defaults, Flags: tektonConfig.FeatureFlags, LimitRanges: limitRanges}
+	podSets, err := sizing.PodSets(run, tasks, &s.settings, env)
+	if err != nil {
+		return nil, nil, &refusal{reason: reasonCannotQueue, message: err.Error()}
+	}
+	if s.elastic {
+		sizing.Reserve(podSets, tasks, s.reservation)
+	}
+	return tasks, podSets, nil
 }
 
 func inProgress(err error) bool { return errors.Is(err, resolve.ErrInProgress) }

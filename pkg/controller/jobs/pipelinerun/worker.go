@@ -11,6 +11,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
@@ -43,7 +44,7 @@ func (r *Reconciler) tellHub(ctx context.Context, job *PipelineRun, m *memo) err
 		waits = append(waits, m.said)
 	}
 	for _, wait := range job.plan.Waits {
-		waits = append(waits, describeWait(job.workload, wait))
+		waits = append(waits, diagnosis.OfTask(job.workload, r.queueOf(ctx, job.workload), wait.Task, wait.Pods, wait.Requests, "").String())
 	}
 	message := api.TruncateEventMessage(strings.Join(waits, "; "))
 	if job.workload.Annotations[tekton.WaitsForAnnotation] == message {

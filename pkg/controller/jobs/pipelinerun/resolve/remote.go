@@ -53,6 +53,9 @@ func (r *Resolver) newRequest(ctx context.Context, ref remote) (*resolutionv1bet
 
 // submit makes sure that the request exists, and returns nil once it has succeeded.
 func (r *Resolver) submit(ctx context.Context, ref remote) error {
+	if r.StandIn != nil {
+		return nil
+	}
 	wanted, err := r.newRequest(ctx, ref)
 	if err != nil {
 		return err
@@ -132,6 +135,9 @@ func (r *Resolver) resolve(ctx context.Context, ref remote, into definition) err
 }
 
 func (r *Resolver) fetch(ctx context.Context, ref remote, into definition) error {
+	if r.StandIn != nil {
+		return r.StandIn(ctx, ref.resolver, ref.params, into)
+	}
 	wanted, err := r.newRequest(ctx, ref)
 	if err != nil {
 		return err

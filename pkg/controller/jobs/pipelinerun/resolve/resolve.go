@@ -29,6 +29,8 @@ type Resolver struct {
 	Run    *tektonv1.PipelineRun
 	// RetryBefore has failed requests that were made before this time replaced.
 	RetryBefore time.Time
+	// StandIn, if set, answers in place of Tekton's resolvers.
+	StandIn func(ctx context.Context, resolver tektonv1.ResolverName, params tektonv1.Params, into any) error
 }
 
 // Pipeline returns the run's ordinary and finally tasks, with params substituted and no specs yet.

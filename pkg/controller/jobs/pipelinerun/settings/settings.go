@@ -119,15 +119,15 @@ func (s *Settings) parseTimeoutExcludesWait(_, value string) error {
 	return nil
 }
 
-// Parsing and adding take time in proportion to the exponent.
-var hugeQuantity = regexp.MustCompile(`[eE][-+]?\d{3}|\d{30}`)
+// HugeQuantity matches what must not be parsed. Parsing and adding take time in proportion to the exponent.
+var HugeQuantity = regexp.MustCompile(`[eE][-+]?\d{3}|\d{30}`)
 
 func (s *Settings) parseRequest(key, value string) error {
 	name := corev1.ResourceName(strings.TrimPrefix(key, tekton.RequestsAnnotationPrefix))
 	if name == corev1.ResourcePods || len(validation.IsQualifiedName(string(name))) > 0 {
 		return fmt.Errorf("the key must end in a resource name other than %q, as in %scpu", corev1.ResourcePods, tekton.RequestsAnnotationPrefix)
 	}
-	if !hugeQuantity.MatchString(value) {
+	if !HugeQuantity.MatchString(value) {
 		if quantity, err := resource.ParseQuantity(value); err == nil && quantity.Sign() >= 0 {
 			if s.Requests == nil {
 				s.Requests = corev1.ResourceList{}

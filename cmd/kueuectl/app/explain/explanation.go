@@ -1,0 +1,211 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"knative.dev/pkg/apis"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	visibility "sigs.k8s.io/kueue/apis/visibility/v1beta2"
+	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	"sigs.k8s.io/kueue/pkg/workload"
+)
+
+// facts is what was read about a run. Whatever the user may not read is missing.
+type facts struct {
+	run      *tektonv1.PipelineRun
+	workload *kueue.Workload
+	topUps   []kueue.Workload
+	queue    *diagnosis.Queue
+	place    *visibility.PendingWorkload
+	// events are those of the run and of its Workload.
+	events   []corev1.Event
+	taskRuns []tektonv1.TaskRun
+	pods     []corev1.Pod
+	// names says what the Workloads of the namespace are for.
+	names map[types.UID]string
+}
+
+// Explanation is what "explain" prints with -o.
+type Explanation struct {
+	metav1.TypeMeta `json:",inline"`
+	Metadata        metav1.ObjectMeta `json:"metadata"`
+
+	State        string `json:"state"`
+	LocalQueue   string `json:"localQueue,omitempty"`
+	ClusterQueue string `json:"clusterQueue,omitempty"`
+	Workload     string `json:"workload,omitempty"`
+	Worker       string `json:"worker,omitempty"`
+	// Position is the place in the ClusterQueue's line, from 1.
+	Position    int32               `json:"position,omitempty"`
+	Holds       corev1.ResourceList `json:"holds,omitempty"`
+	PreemptedBy string              `json:"preemptedBy,omitempty"`
+	// Message is that of a run that has ended.
+	Message string              `json:"message,omitempty"`
+	Waits   []diagnosis.Finding `json:"waits,omitempty"`
+	Tasks   []Task              `json:"tasks,omitempty"`
+}
+
+func explain(f *facts) *Explanation {
+	run, wl := f.run, f.workload
+	e := &Explanation{
+		TypeMeta: metav1.TypeMeta{APIVersion: kueue.SchemeGroupVersion.String(), Kind: "PipelineRunExplanation"},
+		Metadata: metav1.ObjectMeta{Namespace: run.Namespace, Name: run.Name, CreationTimestamp: run.CreationTimestamp},
+		State:    f.state(), LocalQueue: string(jobframework.QueueNameForObject(run)), Worker: dispatch.Cluster(run), Holds: elastic.Held(wl),
+	}
+	if f.queue != nil && f.queue.Local != nil {
+		e.ClusterQueue = string(f.queue.Local.Spec.ClusterQueue)
+	}
+	if wl != nil {
+		e.Workload = wl.Name
+	}
+	if f.place != nil {
+		e.Position = f.place.PositionInClusterQueue + 1
+	}
+	if run.IsDone() {
+		e.Message = run.Status.GetCondition(apis.ConditionSucceeded).GetMessage()
+	} else {
+		e.Waits, e.PreemptedBy = f.waits(), f.preemptor()
+	}
+	e.Tasks = f.tasks()
+	return e
+}
+
+func (f *facts) managed() bool { return metav1.HasLabel(f.run.ObjectMeta, tekton.HoldTasksLabel) }
+
+func (f *facts) started() bool { return !f.run.IsPending() && !dispatch.AwaitsWorker(f.run) }
+
+func (f *facts) state() string {
+	condition := f.run.Status.GetCondition(apis.ConditionSucceeded)
+	switch {
+	case condition.IsTrue():
+		return "Succeeded"
+	case condition.IsFalse() && strings.Contains(condition.Reason, "Cancelled"):
+		return "Cancelled"
+	case condition.IsFalse():
+		return "Failed"
+	case plan.Over(f.run) || f.run.IsCancelled():
+		return "Stopping"
+	case !f.started() && (f.workload == nil || !f.managed()):
+		return "Pending"
+	case !f.started():
+		return "Queued"
+	case f.managed() && !plan.Admitted(f.workload):
+		return "Paused"
+	}
+	return "Running"
+}
+
+func (f *facts) waits() []diagnosis.Finding {
+	run, wl := f.run, f.workload
+	switch {
+	case plan.Over(run) || run.IsCancelled() || !f.managed() && f.started():
+		return nil
+	case !f.managed():
+		return []diagnosis.Finding{{Kind: diagnosis.Owner, Cause: "The run is Pending, and Kueue does not manage it", Remedy: "it goes on when its owner clears spec.status"}}
+	case wl == nil && run.Labels[tekton.HoldTasksLabel] == tekton.HoldTasksOwnerPending && !metav1.HasAnnotation(run.ObjectMeta, tekton.ReleasedByOwnerAnnotation):
+		return []diagnosis.Finding{diagnosis.HeldByOwner}
+	case wl == nil:
+		return []diagnosis.Finding{f.beforeSizing()}
+	}
+	var waits []diagnosis.Finding
+	switch {
+	case !plan.Admitted(wl):
+		waits = append(waits, diagnosis.OfRun(wl, f.queue))
+	case dispatch.AwaitsWorker(run):
+		waits = append(waits, diagnosis.Finding{Kind: diagnosis.AdmissionChecks, Cause: run.Status.GetCondition(apis.ConditionSucceeded).GetMessage()})
+	default:
+		for i := range f.topUps {
+			if topUp := &f.topUps[i]; !workload.HasQuotaReservation(topUp) {
+				podSet := &topUp.Spec.PodSets[0]
+				refusal := cmp.Or(meta.FindStatusCondition(topUp.Status.Conditions, kueue.WorkloadQuotaReserved), &metav1.Condition{}).Message
+				waits = append(waits, diagnosis.OfTask(wl, f.queue, string(podSet.Name), podSet.Count, sizing.Requests(podSet), refusal))
+			}
+		}
+		// Only the manager knows of a Pod that it cannot place.
+		if event := f.latest(func(event *corev1.Event) bool { return fromKueue(event) && event.InvolvedObject.UID == run.UID }); event != nil && event.Reason == diagnosis.ReasonBlocked && slices.ContainsFunc(f.pods, func(pod corev1.Pod) bool { return plan.IsGated(&pod) }) {
+			waits = append(waits, diagnosis.Finding{Kind: diagnosis.Blocked, Cause: event.Message})
+		}
+		return waits
+	}
+	// The rest would stop the run later.
+	for _, obstacle := range f.queue.Obstacles(wl) {
+		if !slices.Contains(waits, obstacle) {
+			waits = append(waits, obstacle)
+		}
+	}
+	return waits
+}
+
+// beforeSizing goes by the manager's last event, because a run with no Workload has no other record.
+func (f *facts) beforeSizing() diagnosis.Finding {
+	switch event := f.latest(fromKueue); {
+	case event == nil:
+		return diagnosis.Finding{Kind: diagnosis.Blocked, Cause: "Kueue has not sized the run yet", Remedy: "if that lasts, see that its manager is running"}
+	case event.Reason == diagnosis.ReasonResolving:
+		return diagnosis.Finding{Kind: diagnosis.Resolvers, Cause: event.Message, Remedy: "if that lasts, see that they are running"}
+	case strings.HasPrefix(event.Reason, "CouldntGet"):
+		return diagnosis.Finding{Kind: diagnosis.MissingReference, Cause: event.Message, Remedy: "make the reference resolve before Kueue gives up, which it does after two minutes"}
+	default:
+		return diagnosis.Finding{Kind: diagnosis.Blocked, Cause: event.Message}
+	}
+}
+
+// fromKueue reports whether the event says what a run waits for.
+func fromKueue(event *corev1.Event) bool { return strings.HasPrefix(event.Action, event.Reason+"-") }
+
+func timeOf(event *corev1.Event) time.Time {
+	if event.Series != nil {
+		return event.Series.LastObservedTime.Time
+	}
+	return event.EventTime.Time
+}
+
+func (f *facts) latest(match func(*corev1.Event) bool) (found *corev1.Event) {
+	for i := range f.events {
+		if event := &f.events[i]; match(event) && (found == nil || timeOf(event).After(timeOf(found))) {
+			found = event
+		}
+	}
+	return found
+}
+
+var preemptorUID = regexp.MustCompile(`\(UID: ([^,]+),`)
+
+// preemptor returns who last took the run's quota, or a part of it, or "".
+func (f *facts) preemptor() string {
+	if f.workload == nil {
+		return ""
+	}
+	if preempted := meta.FindStatusCondition(f.workload.Status.Conditions, kueue.WorkloadPreempted); preempted != nil && preempted.Status == metav1.ConditionTrue {
+		if match := preemptorUID.FindStringSubmatch(preempted.Message); match != nil && f.names[types.UID(match[1])] != "" {
+			return fmt.Sprintf("%s. %s", f.names[types.UID(match[1])], preempted.Message)
+		}
+		return preempted.Message
+	}
+	event := f.latest(func(event *corev1.Event) bool { return event.Reason == elasticapi.ReasonPartiallyPreempted })
+	switch {
+	case event == nil:
+		return ""
+	case event.Related != nil && f.names[event.Related.UID] != "":
+		return fmt.Sprintf("%s. %s", f.names[event.Related.UID], event.Message)
+	}
+	return event.Message
+}

@@ -1,0 +1,138 @@
+package explain
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
+	"sigs.k8s.io/kueue/pkg/workload"
+)
+
+// The states of a task.
+const (
+	interrupted = "interrupted"
+	waiting     = "waiting"
+	held        = "held"
+	running     = "running"
+	failed      = "failed"
+	done        = "done"
+	skipped     = "skipped"
+	notDue      = "not due"
+	// delegated is a CustomRun or a child pipeline that has been created.
+	delegated = "delegated"
+)
+
+// memberStates are those of a TaskRun. A task takes the first that any of its TaskRuns has.
+var memberStates = []string{interrupted, waiting, running, held, failed, done}
+
+// Task is the state of one pipeline task.
+type Task struct {
+	Name  string `json:"name"`
+	State string `json:"state"`
+	// Members counts the task's TaskRuns by state.
+	Members map[string]int32 `json:"members,omitempty"`
+	// Requests is what each Pod needs, and Lacks what the Pods that wait for quota need together.
+	Requests corev1.ResourceList `json:"requests,omitempty"`
+	Lacks    corev1.ResourceList `json:"lacks,omitempty"`
+}
+
+func (f *facts) taskNames() []string {
+	var names []string
+	if spec := cmp.Or(f.run.Status.PipelineSpec, f.run.Spec.PipelineSpec); spec != nil {
+		for _, task := range slices.Concat(spec.Tasks, spec.Finally) {
+			names = append(names, task.Name)
+		}
+	} else if f.workload != nil {
+		for _, podSet := range f.workload.Spec.PodSets[1:] {
+			names = append(names, string(podSet.Name))
+		}
+	}
+	return names
+}
+
+func (f *facts) tasks() []Task {
+	var tasks []Task
+	for _, name := range f.taskNames() {
+		tasks = append(tasks, f.task(name))
+	}
+	return tasks
+}
+
+func (f *facts) task(name string) Task {
+	t := Task{Name: name, State: notDue, Members: map[string]int32{}}
+	if f.workload != nil {
+		if podSet := utilpodset.FindPodSetByName(f.workload.Spec.PodSets[1:], kueue.PodSetReference(name)); podSet != nil {
+			t.Requests = sizing.Requests(podSet)
+		}
+	}
+	var asked int32
+	var resumes bool
+	for i := range f.topUps {
+		if topUp := &f.topUps[i]; string(topUp.Spec.PodSets[0].Name) == name && !workload.HasQuotaReservation(topUp) {
+			asked, resumes = topUp.Spec.PodSets[0].Count, topUp.Labels[elasticapi.TopUpLabel] == elasticapi.TopUpResume
+			t.Lacks = sizing.Times(t.Requests, asked)
+		}
+	}
+	for _, child := range f.run.Status.ChildReferences {
+		i := slices.IndexFunc(f.taskRuns, func(taskRun tektonv1.TaskRun) bool { return taskRun.Name == child.Name })
+		switch {
+		case child.PipelineTaskName != name:
+		case child.Kind != pipeline.TaskRunControllerName:
+			t.State = delegated
+		case i < 0:
+			t.State = "unknown"
+		default:
+			t.Members[f.memberState(&f.taskRuns[i], resumes)]++
+		}
+	}
+	// The rest of a matrix waits for its wave, and not for quota.
+	if lacking := min(t.Members[held], asked-t.Members[interrupted]); lacking > 0 {
+		if t.Members[waiting], t.Members[held] = lacking, t.Members[held]-lacking; t.Members[held] == 0 {
+			delete(t.Members, held)
+		}
+	}
+	if i := slices.IndexFunc(memberStates, func(state string) bool { return t.Members[state] > 0 }); i >= 0 {
+		t.State = memberStates[i]
+	} else if slices.ContainsFunc(f.run.Status.SkippedTasks, func(task tektonv1.SkippedTask) bool { return task.Name == name }) {
+		t.State = skipped
+	}
+	return t
+}
+
+func (f *facts) memberState(taskRun *tektonv1.TaskRun, resumes bool) string {
+	switch {
+	case taskRun.IsSuccessful():
+		return done
+	case taskRun.IsDone():
+		return failed
+	case taskRun.IsPending():
+		return held
+	}
+	for i := range f.pods {
+		pod := &f.pods[i]
+		if !metav1.IsControlledBy(pod, taskRun) || !plan.IsGated(pod) && pod.DeletionTimestamp == nil {
+			continue
+		}
+		// A retry's Pod is gated too. The event tells them apart, and the top-up outlasts the event.
+		stopped := f.latest(func(event *corev1.Event) bool {
+			return event.Reason == diagnosis.ReasonInterrupted && strings.HasPrefix(event.Message, "Pod "+pod.Name+" ")
+		})
+		if stopped != nil || resumes && len(taskRun.Status.RetriesStatus) == 0 {
+			return interrupted
+		} else if plan.IsGated(pod) {
+			return held
+		}
+	}
+	return running
+}

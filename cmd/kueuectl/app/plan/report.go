@@ -1,0 +1,92 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	"github.com/tektoncd/pipeline/pkg/reconciler/pipeline/dag"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
+	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
+)
+
+// report is the plan of one run.
+type report struct {
+	title    string
+	workload *kueue.Workload
+	tasks    []taskReport
+	// own is what the run holds besides its tasks, and admission all that it needs to start.
+	sum, peak, own, admission corev1.ResourceList
+	// queue is nil if the fit was not judged.
+	queue     *diagnosis.Queue
+	obstacles []diagnosis.Finding
+}
+
+type taskReport struct {
+	sizing.Task
+	requests corev1.ResourceList
+	// pods is how many there are in all, and atOnce how many may run together.
+	pods, atOnce     int32
+	skipped, unknown bool
+}
+
+// checkGraph refuses what Tekton would fail the run for.
+func checkGraph(tasks []sizing.Task, maxCombinations int) error {
+	var all tektonv1.PipelineTaskList
+	for _, task := range tasks {
+		if problems := validation.IsDNS1123Label(task.Name); len(problems) > 0 {
+			return fmt.Errorf("the task name %q is not valid: %s", task.Name, strings.Join(problems, "; "))
+		}
+		// A float cannot overflow.
+		combinations := 1.0
+		for _, param := range ptr.Deref(task.Matrix, tektonv1.Matrix{}).Params {
+			combinations *= float64(max(1, len(param.Value.ArrayVal)))
+		}
+		if combinations > float64(maxCombinations) {
+			return fmt.Errorf("task %q: its matrix has %.0f combinations, and Tekton allows %d; split it, or raise default-max-matrix-combinations-count", task.Name, combinations, maxCombinations)
+		}
+		all = append(all, *task.PipelineTask)
+	}
+	if _, err := dag.Build(all, all.Deps()); err != nil {
+		return fmt.Errorf("%w; correct the tasks' names, runAfter and result references", err)
+	}
+	return nil
+}
+
+func newReport(title string, preview *pipelinerun.Preview, queue *diagnosis.Queue) *report {
+	wl := preview.Workload
+	r := &report{title: title, workload: wl, queue: queue, own: sizing.PodRequests(&wl.Spec.PodSets[0].Template.Spec)}
+	skipped := sizing.Skipped(preview.Tasks)
+	var weights []corev1.ResourceList
+	for _, task := range preview.Tasks {
+		podSet := utilpodset.FindPodSetByName(preview.PodSets[1:], kueue.PodSetReference(task.Name))
+		t := taskReport{Task: task, requests: sizing.Requests(podSet), skipped: skipped.Has(task.Name)}
+		if task.Spec != nil && !t.skipped {
+			pods, known := sizing.Pods(task.PipelineTask)
+			if t.pods, t.atOnce, t.unknown = pods, podSet.Count, !known; t.unknown {
+				t.pods = t.atOnce
+			}
+		}
+		r.tasks, weights = append(r.tasks, t), append(weights, sizing.Times(t.requests, t.atOnce))
+		r.sum = utilresource.MergeResourceListKeepSum(r.sum, sizing.Times(t.requests, t.pods))
+	}
+	r.peak = sizing.Peak(preview.Tasks, weights)
+	for i := range wl.Spec.PodSets {
+		podSet := &wl.Spec.PodSets[i]
+		r.admission = utilresource.MergeResourceListKeepSum(r.admission, sizing.Times(sizing.PodRequests(&podSet.Template.Spec), ptr.Deref(podSet.InitialCount, podSet.Count)))
+	}
+	// A task that is skipped stands in the way only if admission asks for it.
+	r.obstacles = slices.DeleteFunc(queue.Obstacles(wl), func(found diagnosis.Finding) bool {
+		return skipped.Has(found.Task) && ptr.Equal(utilpodset.FindPodSetByName(wl.Spec.PodSets[1:], kueue.PodSetReference(found.Task)).InitialCount, new(int32(0)))
+	})
+	return r
+}

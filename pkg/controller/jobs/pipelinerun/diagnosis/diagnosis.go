@@ -1,0 +1,135 @@
+// Package diagnosis says what a run waits for, and what would unblock it. The manager's events and kueuectl share it.
+package diagnosis
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/pkg/workload"
+	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
+	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
+)
+
+// Kind sorts waits into a few causes, so that it can be a metric's label.
+type Kind string
+
+// These waits end by themselves.
+const (
+	Quota           Kind = "Quota"
+	AdmissionChecks Kind = "AdmissionChecks"
+	Draining        Kind = "Draining"
+	Resolvers       Kind = "Resolvers"
+)
+
+// These last until somebody changes something.
+const (
+	Owner            Kind = "Owner"
+	Deactivated      Kind = "Deactivated"
+	MissingReference Kind = "MissingReference"
+	MissingQueue     Kind = "MissingQueue"
+	StoppedQueue     Kind = "StoppedQueue"
+	InactiveQueue    Kind = "InactiveQueue"
+	NotCovered       Kind = "NotCovered"
+	TooLarge         Kind = "TooLarge"
+	Blocked          Kind = "Blocked"
+)
+
+// Kinds lists them all.
+var Kinds = []Kind{
+	Quota, AdmissionChecks, Draining, Resolvers,
+	Owner, Deactivated, MissingReference, MissingQueue, StoppedQueue, InactiveQueue, NotCovered, TooLarge, Blocked,
+}
+
+// Passes reports whether the wait ends by itself.
+func (k Kind) Passes() bool {
+	return k == Quota || k == AdmissionChecks || k == Draining || k == Resolvers
+}
+
+// The reasons of the events that kueuectl reads.
+const (
+	ReasonResolving   = "ResolvingReferences"
+	ReasonInterrupted = "Interrupted"
+	ReasonBlocked     = "Blocked"
+)
+
+// Finding is one reason for a wait.
+type Finding struct {
+	Kind Kind `json:"kind"`
+	// Task is empty if the finding is about the whole run.
+	Task   string `json:"task,omitempty"`
+	Cause  string `json:"cause"`
+	Remedy string `json:"remedy,omitempty"`
+}
+
+// String leaves the remedy out of a wait that needs none.
+func (f Finding) String() string {
+	if f.Kind.Passes() || f.Remedy == "" {
+		return f.Cause
+	}
+	return f.Cause + "; " + f.Remedy
+}
+
+// HeldByOwner is the wait of a run that was created Pending.
+var HeldByOwner = Finding{Kind: Owner, Cause: "The run was created Pending", Remedy: "it is queued when its owner clears spec.status"}
+
+const moreQuota = "wait for other Workloads to give quota back, or raise the ClusterQueue's quota"
+
+// OfRun says why a Workload that is not admitted lets no task start. The queue is nil if it could not be read.
+func OfRun(wl *kueue.Workload, queue *Queue) Finding {
+	message := func(conditionType string) string {
+		if condition := meta.FindStatusCondition(wl.Status.Conditions, conditionType); condition != nil {
+			return ": " + condition.Message
+		}
+		return ""
+	}
+	switch {
+	case workloadfinish.IsFinished(wl):
+		return Finding{Kind: Blocked, Cause: fmt.Sprintf("Workload %s has finished%s", wl.Name, message(kueue.WorkloadFinished)), Remedy: "it must be deleted for the run to queue again"}
+	case wl.DeletionTimestamp != nil:
+		return Finding{Kind: Draining, Cause: fmt.Sprintf("Workload %s was deleted, and will be made again", wl.Name)}
+	case !workload.IsActive(wl):
+		return Finding{Kind: Deactivated, Cause: fmt.Sprintf("Workload %s is inactive%s", wl.Name, message(kueue.WorkloadEvicted)), Remedy: "set its spec.active to true"}
+	case workloadevict.IsEvicted(wl) && workload.HasQuotaReservation(wl):
+		return Finding{
+			Kind: Draining, Cause: "The quota goes back once the running tasks have finished" + message(kueue.WorkloadEvicted),
+			Remedy: "the run then queues again by itself, for the tasks that are left",
+		}
+	case workload.HasQuotaReservation(wl):
+		return Finding{Kind: AdmissionChecks, Cause: fmt.Sprintf("Waiting for the admission checks of Workload %s", wl.Name), Remedy: "each check in its status.admissionChecks must become Ready"}
+	}
+	if found := queue.admissionObstacles(wl); len(found) > 0 {
+		return found[0]
+	}
+	return Finding{Kind: Quota, Cause: fmt.Sprintf("Waiting for quota in LocalQueue %s%s", wl.Spec.QueueName, message(kueue.WorkloadQuotaReserved)), Remedy: moreQuota}
+}
+
+// OfTask says why Pods of an admitted run's task have no quota. The refusal is the scheduler's message, if it has given one.
+func OfTask(wl *kueue.Workload, queue *Queue, task string, pods int32, requests corev1.ResourceList, refusal string) Finding {
+	wait := fmt.Sprintf("Task %q waits for quota in LocalQueue %s: %d Pod(s) with %s", task, wl.Spec.QueueName, pods, Amounts(requests))
+	for _, found := range queue.Obstacles(wl) {
+		if found.Task == task || found.Task == "" && found.Kind != TooLarge {
+			return Finding{Kind: found.Kind, Task: task, Cause: wait + ". " + found.Cause, Remedy: found.Remedy}
+		}
+	}
+	if refusal != "" {
+		wait += ": " + refusal
+	}
+	return Finding{Kind: Quota, Task: task, Cause: wait, Remedy: moreQuota}
+}
+
+// Amounts puts requests into words.
+func Amounts(requests corev1.ResourceList) string {
+	var amounts []string
+	for _, name := range slices.Sorted(maps.Keys(requests)) {
+		amount := requests[name]
+		amounts = append(amounts, fmt.Sprintf("%s of %s", &amount, name))
+	}
+	return cmp.Or(strings.Join(amounts, " and "), "no requests")
+}
