@@ -146,9 +146,9 @@ demo-input:
 GO_TEST := go test -vet=off
 # Upstream's own tests of the packages that the patches touch.
 PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/config pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
-	pkg/controller/admissionchecks/multikueue pkg/visibility/... pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
+	pkg/controller/admissionchecks/multikueue pkg/visibility/... cmd/kueuectl/app/list pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
 
-.PHONY: test test-unit test-upstream test-e2e test-long test-multikueue test-install test-export conformance bench lint
+.PHONY: test test-unit test-upstream test-e2e test-long test-multikueue test-install soak test-export conformance bench lint
 test: test-unit test-upstream test-e2e ## Run test-unit, test-upstream and test-e2e.
 
 test-unit: apply ## Run the tests that need no cluster.
@@ -157,10 +157,10 @@ test-unit: apply ## Run the tests that need no cluster.
 test-upstream: apply ## Run upstream's unit tests of the patched packages.
 	$(GO_TEST) $(PATCHED_PACKAGES)
 
-E2E := $(GO_TEST) -count=1 -timeout=40m -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
+E2E := $(GO_TEST) -count=1 -timeout=$(if $(filter soak,$@),0,40m) -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
 
-test-e2e: bin ## Run the end-to-end tests on a sandbox, except those of the next three targets. FOCUS=<regexp> chooses among all.
-	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS",-ginkgo.label-filter='!long && !multikueue && !install')
+test-e2e: bin ## Run the end-to-end tests on a sandbox, except those of the next four targets. FOCUS=<regexp> chooses among all.
+	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS",-ginkgo.label-filter='!long && !multikueue && !install && !soak')
 
 test-long: bin ## Run the slower end-to-end tests.
 	$(E2E) -ginkgo.label-filter=long
@@ -172,6 +172,12 @@ test-install: bin bin/stock-kueue bin/share/stock ## Install, upgrade and uninst
 	@$(MAKE) --no-print-directory dist DIST=bin/dist IMAGE=kueue-tekton ARCH=$$(go env GOARCH)
 	go -C hack/tools test -vet=off ./image
 	$(E2E) -ginkgo.label-filter=install $(if $(FOCUS),-ginkgo.focus="$$FOCUS")
+
+SEED ?= 1
+DURATION ?= 5m
+
+soak: bin ## Fail each of the manager's writes in turn, then run a mixed load while programs are killed. SEED=<n>, DURATION=<time>, FOCUS=<regexp>.
+	$(E2E) -ginkgo.label-filter=soak $(if $(FOCUS),-ginkgo.focus="$$FOCUS") -soak.seed="$(SEED)" -soak.duration="$(DURATION)" -ginkgo.timeout=24h
 
 test-export: export bin/kubectl ## Apply the exported series to pristine Kueue, build it, and run our unit tests there.
 	@hack/test-export.sh "$$DIST/series"

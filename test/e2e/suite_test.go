@@ -37,6 +37,8 @@ var (
 	multiKueue = ginkgo.Label("multikueue")
 	// install does the same for "make test-install".
 	install = ginkgo.Label("install")
+	// soak does the same for "make soak".
+	soak = ginkgo.Label("soak")
 )
 
 func TestE2E(t *testing.T) {

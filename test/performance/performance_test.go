@@ -137,20 +137,14 @@ func (t *bench) liveHeap() float64 {
 	return bytes / 1024
 }
 
-// fill queues runs that do not fit until there are total, and waits for Kueue to have them all in line.
-func (t *bench) fill(have, total int) {
+// submit creates count runs, numbered from first.
+func (t *bench) submit(first, count int, run func(name string) *testingrun.RunWrapper) {
 	var group errgroup.Group
 	group.SetLimit(4)
-	for i := have; i < total; i++ {
-		group.Go(func() error { return t.Create(t.Context(), newRun(fmt.Sprintf("run-%d", i)).Queue(queueName).Obj()) })
+	for i := range count {
+		group.Go(func() error { return t.Create(t.Context(), run(fmt.Sprintf("run-%d", first+i)).Obj()) })
 	}
 	t.must(group.Wait())
-	t.Eventually(func() (int32, error) {
-		var queue kueue.ClusterQueue
-		err := t.Get(t.Context(), client.ObjectKey{Name: queueName}, &queue)
-		return queue.Status.PendingWorkloads, err
-	}, 30*time.Minute, time.Second).Should(gomega.BeEquivalentTo(total))
-	time.Sleep(20 * time.Second)
 }
 
 func (t *bench) meanSpecBytes() float64 {
@@ -163,24 +157,4 @@ func (t *bench) meanSpecBytes() float64 {
 		total += len(spec)
 	}
 	return float64(total) / float64(len(workloads.Items))
-}
-
-// BenchmarkQueuedRuns measures what a waiting run of 18 tasks costs, in a short queue and in a long one.
-func BenchmarkQueuedRuns(b *testing.B) {
-	// Less than one task, so that no run starts.
-	t := newBench(b, "500m")
-	// The first runs start informers that every later one shares.
-	const first = 10
-	t.fill(0, first)
-	idle, have := t.liveHeap(), first
-	var perRun []float64
-	for _, size := range []int{200, 2000} {
-		t.fill(have, size)
-		have = size
-		perRun = append(perRun, (t.liveHeap()-idle)/float64(size-first))
-		t.report(perRun[len(perRun)-1], fmt.Sprintf("KiB/run@%d", size), 200)
-		t.report(t.meanSpecBytes(), fmt.Sprintf("spec-bytes@%d", size), 10_000)
-	}
-	b.ReportMetric(0, "ns/op")
-	t.report(perRun[1]/perRun[0], "growth-per-run", 1.25)
 }
