@@ -118,8 +118,8 @@ var _ = ginkgo.Describe("Metrics", func() {
 		ns.expectReserved("4")
 		gomega.Eventually(counts).Should(gomega.Equal([]int32{0, 1, 1, 0, 1, 1}))
 		gomega.Expect(ns.kubectl("get", "--raw", "/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/"+ns.name+"/pendingworkloads")).NotTo(gomega.ContainSubstring("top-up"))
-		gomega.Expect(ns.ctl("list", "workload", "-o", "name")).To(gomega.And(gomega.ContainSubstring("pipelinerun-run"), gomega.Not(gomega.ContainSubstring("top-up"))))
-		gomega.Expect(ns.ctl("list", "workload", "-o", "name", "-l", "kueue.x-k8s.io/top-up")).To(gomega.ContainSubstring("top-up"))
+		gomega.Expect(ns.ctl("list", "workload")).To(gomega.And(gomega.ContainSubstring("pipelinerun-run"), gomega.Not(gomega.ContainSubstring("top-up"))))
+		gomega.Expect(ns.ctl("list", "workload", "-l", "kueue.x-k8s.io/top-up")).To(gomega.ContainSubstring("top-up"))
 
 		ginkgo.By("interrupting a Pod")
 		occupant := ns.occupy("2")

@@ -41,7 +41,8 @@ var _ = ginkgo.Describe("The move from tekton-kueue", long, ginkgo.Ordered, func
 
 	ginkgo.It("adopts the runs that it left, in their order and within their quota", func() {
 		ns := c.newNamespace()
-		ns.queue("cpu=2 tekton.dev/pipelineruns=2")
+		// Under BestEffortFIFO, Kueue lets any new Workload pass for a second after quota is freed.
+		ns.createQueue(queueName, ns.clusterQueue(flavorQuota(anyFlavor, "cpu=2 tekton.dev/pipelineruns=2")).QueueingStrategy(kueue.StrictFIFO))
 		// held and queued play tekton-kueue's webhook, and then its controller.
 		held := func(name string) *tektonv1.PipelineRun {
 			return ns.submit(ns.run(name, task("a", "cpu=1"), task("b", "cpu=1").After("a")).

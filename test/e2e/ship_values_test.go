@@ -52,7 +52,7 @@ var _ = ginkgo.Describe("The chart's values", install, ginkgo.Ordered, ginkgo.Co
 		gomega.Expect(strings.Contains(first, "helm.sh/hook")).To(gomega.BeFalse())
 		second, err := a.template(a.chart, "--is-upgrade")
 		must(err)
-		gomega.Expect(first == second).To(gomega.BeTrue())
+		gomega.Expect(second).To(gomega.Equal(first))
 	})
 
 	ginkgo.It("add a framework and a gate to the Configuration, and reach upstream's values", func() {

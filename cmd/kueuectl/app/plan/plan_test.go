@@ -136,6 +136,7 @@ func TestFormats(t *testing.T) {
 	g.Expect(list.Items).To(gomega.HaveEach(gomega.HaveField("Kind", "Workload")))
 	g.Expect(list.Items).To(gomega.HaveLen(2))
 
+	//nolint:dupword // One edge ends where the next begins.
 	g.Expect(mustPlan(t, files{"a.yaml": strings.Replace(all, "generateName: ci-", `name: 'a"]<b'`, 1)}, "-f", ".", "-o", "mermaid")).To(gomega.Equal(`flowchart TD
   subgraph r0["PipelineRun a#34;#93;#60;b"]
     r0t0["first<br/>1 x cpu=1"]

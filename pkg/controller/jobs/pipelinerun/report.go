@@ -54,6 +54,9 @@ const (
 // retryWindow is how long a queued run may go on failing to be sized or started, unless its own timeout is shorter.
 const retryWindow = 2 * time.Minute
 
+// tektonGrace is how long a run that must fail waits for Tekton to have seen it.
+const tektonGrace = 5 * time.Second
+
 // refusal is a fault of the run itself. It ends the run: at once, or after the retry window if it may pass.
 type refusal struct {
 	reason  string
@@ -124,6 +127,10 @@ func (r *Reconciler) refuse(ctx context.Context, run *tektonv1.PipelineRun, m *m
 		return soonest(left, retryDelay(m, now)), nil
 	}
 	r.event(run, m, corev1.EventTypeWarning, refused.reason, refused.message)
+	// Tekton's first status would overwrite the failure.
+	if left := tektonGrace - now.Sub(m.failingSince); left > 0 && len(run.Status.Conditions) == 0 && !dispatch.IsRemote(run) {
+		return left, nil
+	}
 	err := fail(ctx, r.client, run, refused)
 	if apierrors.IsConflict(err) {
 		return time.Second, nil
