@@ -25,6 +25,9 @@ const (
 	// ReleasedAtAnnotation says when a task's Pod got its quota.
 	ReleasedAtAnnotation = "kueue.x-k8s.io/released-at"
 
+	// SecondTryAnnotation marks a ResolutionRequest that repeats one whose params were refused.
+	SecondTryAnnotation = "kueue.x-k8s.io/second-try"
+
 	// SchedulingGate keeps a run's Pod from being scheduled until the Workload holds quota for it.
 	SchedulingGate = "kueue.x-k8s.io/task"
 

@@ -177,6 +177,22 @@ spec: {steps: [{name: a, image: step, command: ["true"], resources: {requests: {
 		must(ns.patch(missing, `{"metadata":{"annotations":{"example.com/archived":"true"}}}`))
 	})
 
+	ginkgo.It("believes only a second refusal of the params, because the first may be another resolver's", func() {
+		run := ns.submit(ns.run("run", testingrun.MakeRemoteTask("a", "nobody", param("x", "y"))))
+		for _, who := range []string{"first", "second"} {
+			gomega.Eventually(func(g gomega.Gomega) {
+				var requests resolutionv1beta1.ResolutionRequestList
+				must(ns.List(ctx, &requests, client.InNamespace(ns.name)))
+				g.Expect(requests.Items).To(gomega.HaveLen(1))
+				request := &requests.Items[0]
+				g.Expect(request.IsDone()).To(gomega.BeFalse())
+				request.Status.MarkFailed("ResolutionFailed", "invalid resource request, says the "+who)
+				g.Expect(ns.Status().Update(ctx, request)).To(gomega.Succeed())
+			}).Should(gomega.Succeed())
+		}
+		ns.expectFailure(run, "CouldntGetTask", "says the second")
+	})
+
 	ginkgo.It("fails the run at once when trying again cannot help", func() {
 		server.put("/pipeline", `{apiVersion: tekton.dev/v1, kind: Pipeline, metadata: {name: p}, spec: {tasks: [{name: a, taskRef: {name: a}}]}}`)
 		wrongKind := ns.submit(ns.run("wrong-kind", viaHTTP("/pipeline")))

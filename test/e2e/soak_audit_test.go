@@ -61,7 +61,7 @@ func (s *soaker) auditQuota() {
 }
 
 // lostItsAPI is how Tekton itself fails a task whose Pod or request it was making when a server died.
-var lostItsAPI = regexp.MustCompile(`connection refused|connection reset|unexpected EOF|http2: |apiserver not ready`)
+var lostItsAPI = regexp.MustCompile(`connection refused|connection reset|unexpected EOF|http2: |apiserver not ready|is forbidden: User`)
 
 // auditWork checks promise 2: each task of a run that nobody stopped succeeds exactly once.
 func (s *soaker) auditWork() {

@@ -5,7 +5,9 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/onsi/ginkgo/v2"
@@ -203,11 +205,18 @@ func (s *soaker) kill(what string) {
 		time.Sleep(outage)
 		must(s.Start(ctx, what))
 	case sandbox.APIServer:
+		logs := []string{s.Log(sandbox.Kueue), s.Log(sandbox.Standby)}
+		for _, log := range logs {
+			expectCleanLog(log)
+		}
 		s.stopMeter()
 		must(s.Stop(what))
 		time.Sleep(outage)
 		must(s.Start(ctx, what))
 		s.startMeter()
+		for _, log := range logs {
+			excusedLines.Insert(slices.DeleteFunc(alarmingLines(log), func(line string) bool { return strings.Contains(line, "panic") })...)
+		}
 	}
 }
 

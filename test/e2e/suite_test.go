@@ -5,11 +5,13 @@ import (
 	"context"
 	"os"
 	"regexp"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
@@ -94,11 +96,19 @@ func startSandbox(options sandbox.Options, config string) *sandbox.Sandbox {
 	return box
 }
 
-func expectCleanLog(path string) {
+// excusedLines are refusals by an API server that had restarted, and had not yet loaded its roles.
+var excusedLines = sets.New[string]()
+
+func alarmingLines(path string) []string {
 	ginkgo.GinkgoHelper()
 	log, err := os.ReadFile(path)
 	must(err)
-	gomega.Expect(forbiddenOrPanic.FindAllString(string(log), 3)).To(gomega.BeEmpty(), "the manager lacks a permission or panicked")
+	return slices.DeleteFunc(forbiddenOrPanic.FindAllString(string(log), -1), excusedLines.Has)
+}
+
+func expectCleanLog(path string) {
+	ginkgo.GinkgoHelper()
+	gomega.Expect(alarmingLines(path)).To(gomega.BeEmpty(), "the manager lacks a permission or panicked")
 }
 
 // connect creates the flavors that all specs use.

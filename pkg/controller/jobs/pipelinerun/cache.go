@@ -90,7 +90,7 @@ func newTektonCache(mgr ctrl.Manager) (cache.Cache, error) {
 func slim(object any) (any, error) {
 	if object, ok := object.(client.Object); ok {
 		object.SetManagedFields(nil)
-		object.SetAnnotations(nil)
+		object.SetAnnotations(utilmaps.FilterKeys(object.GetAnnotations(), []string{tekton.SecondTryAnnotation}))
 		object.SetLabels(utilmaps.FilterKeys(object.GetLabels(), []string{tekton.HoldTasksLabel, pipeline.PipelineTaskLabelKey}))
 	}
 	switch object := object.(type) {

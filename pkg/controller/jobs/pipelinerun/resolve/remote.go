@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -89,6 +90,14 @@ func (r *Resolver) submit(ctx context.Context, ref remote) error {
 	failure := &Error{
 		Permanent: strings.Contains(condition.Message, "invalid resource request"),
 		Message:   fmt.Sprintf("the %s resolver failed: %s", ref.resolver, condition.Message),
+	}
+	// Tekton's resolvers each take up every open request as they start, and refuse the params of the others.
+	if failure.Permanent && !r.RetryBefore.IsZero() && !metav1.HasAnnotation(request.ObjectMeta, tekton.SecondTryAnnotation) {
+		if err := r.delete(ctx, &request); err != nil {
+			return err
+		}
+		metav1.SetMetaDataAnnotation(&wanted.ObjectMeta, tekton.SecondTryAnnotation, "true")
+		return cmp.Or(client.IgnoreAlreadyExists(r.Writer.Create(ctx, wanted)), ErrInProgress)
 	}
 	// A failed request stays failed, and Tekton would reuse the failure.
 	if !failure.Permanent && request.CreationTimestamp.Time.Before(r.RetryBefore) {
