@@ -9,6 +9,10 @@ kueue:
         # Empty means the chart's version.
         tag: ""
         pullPolicy: IfNotPresent
+      # 5,000 queued runs of 18 tasks take 1.3 GiB.
+      resources:
+        requests: {memory: 1536Mi}
+        limits: {memory: 2Gi}
   managerConfig:
     # Adds (true) or removes (false) a framework.
     frameworks:

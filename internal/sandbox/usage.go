@@ -17,6 +17,9 @@ apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
 rules:
+# Reviews store nothing. The visibility server makes them when the API server polls it.
+- level: None
+  resources: [{group: authorization.k8s.io}, {group: authentication.k8s.io}]
 - level: Metadata
   userGroups: ["system:serviceaccounts:` + kueueNamespace + `"]
   verbs: [create, update, patch, delete]
