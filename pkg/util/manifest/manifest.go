@@ -58,7 +58,9 @@ func ReadWithFiles(stdin io.Reader, paths ...string) ([]Object, error) {
 	var objects []Object
 	for i, file := range files {
 		found, err := Parse(contents[i])
-		if err != nil {
+		if err != nil && bytes.Contains(contents[i], []byte("{{")) {
+			return nil, fmt.Errorf("%s: %w; if it is a template, render it first, put each {{ }} in quotes, or leave it out", nameOf(file), err)
+		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", nameOf(file), err)
 		}
 		for _, object := range found {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/tektoncd/pipeline/pkg/apis/config"
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -25,10 +26,11 @@ type input struct {
 	// definitions has the Pipelines and Tasks, by kind and name. Only those that a run uses are decoded.
 	definitions map[[2]string][]manifest.Object
 	limitRanges []corev1.LimitRange
-	// tektonConfig has the data of Tekton's ConfigMaps, by name.
-	tektonConfig map[string]map[string]string
-	kueueConfig  configapi.Configuration
-	warn         func(string, ...any)
+	// defaults and flags are nil unless the files have Tekton's ConfigMaps.
+	defaults    *config.Defaults
+	flags       *config.FeatureFlags
+	kueueConfig configapi.Configuration
+	warn        func(string, ...any)
 }
 
 type givenRun struct {
@@ -42,7 +44,7 @@ const (
 )
 
 func readInput(objects []manifest.Object, warn func(string, ...any)) (*input, error) {
-	in := &input{definitions: map[[2]string][]manifest.Object{}, tektonConfig: map[string]map[string]string{}, warn: warn}
+	in := &input{definitions: map[[2]string][]manifest.Object{}, warn: warn}
 	// What the chart installs, with every reservation allowed.
 	in.kueueConfig.FeatureGates = map[string]bool{string(features.PartialPreemption): true}
 	in.kueueConfig.Integrations = &configapi.Integrations{PipelineRun: &configapi.PipelineRunIntegration{AllowRunOnly: true}}
@@ -68,9 +70,7 @@ func readInput(objects []manifest.Object, warn func(string, ...any)) (*input, er
 			in.limitRanges = append(in.limitRanges, withDefaults(limitRange))
 		case "ConfigMap":
 			if name := object.GetName(); name == defaultsConfigMap || name == flagsConfigMap {
-				var configMap corev1.ConfigMap
-				err = in.decode(object, &configMap)
-				in.tektonConfig[name] = configMap.Data
+				err = in.readTektonConfig(object)
 			}
 		case "Configuration." + configapi.SchemeGroupVersion.Group:
 			err = in.readConfiguration(object)
@@ -94,6 +94,23 @@ func newGivenRun(run *tektonv1.PipelineRun, object manifest.Object) givenRun {
 	run.Status, run.Spec.Status, run.DeletionTimestamp = tektonv1.PipelineRunStatus{}, tektonv1.PipelineRunSpecStatusPending, nil
 	run.OwnerReferences = nil
 	return givenRun{PipelineRun: run, file: object.File, title: object.GetKind() + " " + run.Name}
+}
+
+func (in *input) readTektonConfig(object manifest.Object) error {
+	var configMap corev1.ConfigMap
+	err := in.decode(object, &configMap)
+	if err != nil {
+		return err
+	}
+	if configMap.Name == defaultsConfigMap {
+		in.defaults, err = config.NewDefaultsFromConfigMap(&configMap)
+	} else {
+		in.flags, err = config.NewFeatureFlagsFromConfigMap(&configMap)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: ConfigMap %s: %w", object.File, configMap.Name, err)
+	}
+	return nil
 }
 
 func (in *input) readConfiguration(object manifest.Object) error {

@@ -72,15 +72,14 @@ func (o *options) run(ctx context.Context, getter clientgetter.ClientGetter) err
 	// An interrupt must not leave requests in the cluster.
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	p, err := o.newPlanner(ctx, getter, in)
-	if err != nil {
-		return err
-	}
+	p := o.newPlanner(ctx, getter, in)
 	var reports []*report
 	for _, run := range in.runs {
 		planned, err := p.plan(ctx, run)
 		if err != nil {
-			return fmt.Errorf("%s: %s: %w", run.file, run.title, err)
+			// A Pipeline that stands for a run has named itself already.
+			where := run.file + ": " + run.title + ": "
+			return errors.New(where + strings.TrimPrefix(err.Error(), where))
 		}
 		reports = append(reports, planned)
 	}

@@ -166,6 +166,11 @@ func TestRefusals(t *testing.T) {
 		`the hub resolver needs a cluster`:                          with("taskRef: {name: work}", "taskRef: {resolver: hub}"),
 		`kueue.x-k8s.io/reservation`:                                with("ci-}", "ci-, annotations: {kueue.x-k8s.io/reservation: some}}"),
 		`has 204 tasks`:                                             with("  finally:", strings.Repeat("  - {name: t, taskRef: {name: work}}\n", 200)+"  finally:"),
+		`b.yaml: .*if it is a template`:                             {"a.yaml": all, "b.yaml": "value: {{ revision }}"},
+		`b.yaml: ConfigMap feature-flags: .*maybe`:                  {"a.yaml": all, "b.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: feature-flags}, data: {coschedule: maybe}}"},
+		`^a.yaml: Pipeline p: the pipeline has no tasks`:            {"a.yaml": "{apiVersion: tekton.dev/v1, kind: Pipeline, metadata: {name: p}}"},
+		`task "first" has nothing to run`:                           with("first, taskRef: {name: work}", "first"),
+		`has 257 combinations`:                                      with("{name: first,", "{name: first, matrix: {include: ["+strings.Repeat("{params: [{name: a, value: b}]},", 257)+"]},"),
 		`has 300 combinations`:                                      with("[a, b, c]", "["+strings.Repeat("a,", 300)+"]"),
 	} {
 		stdout, _, err := planOf(t, content, nil, "-f", ".")
@@ -173,6 +178,8 @@ func TestRefusals(t *testing.T) {
 	}
 	_, stderr, err := planOf(t, with("computeResources", "resources"), nil, "-f", ".")
 	gomega.NewWithT(t).Expect(stderr, err).To(gomega.ContainSubstring(`a.yaml: Task work: unknown field "spec.steps[0].resources"`))
+	_, stderr, err = planOf(t, files{"a.yaml": task, "b.yaml": strings.Replace(graph, ", default: [a, b]", "", 1)}, nil, "-f", ".")
+	gomega.NewWithT(t).Expect(stderr, err).To(gomega.ContainSubstring(`task "each" depend on the param "shards", which has no value`))
 }
 
 func TestPublicPipelines(t *testing.T) {

@@ -46,11 +46,12 @@ type planner struct {
 	explicit  bool
 }
 
-func (o *options) newPlanner(ctx context.Context, getter clientgetter.ClientGetter, in *input) (p *planner, err error) {
-	p = &planner{options: o, in: in, tekton: config.FromContextOrDefaults(ctx)}
+func (o *options) newPlanner(ctx context.Context, getter clientgetter.ClientGetter, in *input) *planner {
+	p := &planner{options: o, in: in, tekton: config.FromContextOrDefaults(ctx)}
 	// Without a kubeconfig there is no namespace, and no cluster either.
 	p.namespace, p.explicit, _ = getter.ToRawKubeConfigLoader().Namespace()
 	if !o.local {
+		var err error
 		if p.cluster, err = connect(ctx, getter); err != nil {
 			o.warn("planning from the files alone, as with --local, because the cluster cannot be used: %v", err)
 		}
@@ -62,17 +63,8 @@ func (o *options) newPlanner(ctx context.Context, getter clientgetter.ClientGett
 			o.warn("assuming Tekton's default settings: %v", err)
 		}
 	}
-	if data, found := in.tektonConfig[defaultsConfigMap]; found {
-		if p.tekton.Defaults, err = config.NewDefaultsFromMap(data); err != nil {
-			return nil, fmt.Errorf("ConfigMap %s: %w", defaultsConfigMap, err)
-		}
-	}
-	if data, found := in.tektonConfig[flagsConfigMap]; found {
-		if p.tekton.FeatureFlags, err = config.NewFeatureFlagsFromMap(data); err != nil {
-			return nil, fmt.Errorf("ConfigMap %s: %w", flagsConfigMap, err)
-		}
-	}
-	return p, nil
+	p.tekton.Defaults, p.tekton.FeatureFlags = cmp.Or(in.defaults, p.tekton.Defaults), cmp.Or(in.flags, p.tekton.FeatureFlags)
+	return p
 }
 
 // connect returns nil if no cluster is configured.
@@ -121,6 +113,11 @@ func (p *planner) plan(ctx context.Context, given givenRun) (*report, error) {
 	}
 	if err := checkGraph(preview.Tasks, p.tekton.Defaults.DefaultMaxMatrixCombinationsCount); err != nil {
 		return nil, err
+	}
+	for _, task := range preview.Tasks {
+		if param := unsetParam(task.PipelineTask); param != "" {
+			p.warn("%s: the Pods of task %q depend on the param %q, which has no value; give it one in the run", given.title, task.Name, param)
+		}
 	}
 	if p.cluster != nil {
 		if err := jobframework.PrepareWorkloadPriority(ctx, p.cluster, run, preview.Workload, nil); err != nil {

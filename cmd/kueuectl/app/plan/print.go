@@ -84,7 +84,7 @@ func (t *taskReport) note() string {
 	case t.skipped:
 		notes = append(notes, "skipped with these params")
 	case t.unknown:
-		notes = append(notes, fmt.Sprintf("results decide its size; %d at a time", t.atOnce))
+		notes = append(notes, fmt.Sprintf("its size is not known yet; %d at a time", t.atOnce))
 	case t.atOnce < t.pods:
 		notes = append(notes, fmt.Sprintf("%d at a time", t.atOnce))
 	}

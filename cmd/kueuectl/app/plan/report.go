@@ -1,14 +1,9 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
-	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
-	"github.com/tektoncd/pipeline/pkg/reconciler/pipeline/dag"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -37,29 +32,6 @@ type taskReport struct {
 	// pods is how many there are in all, and atOnce how many may run together.
 	pods, atOnce     int32
 	skipped, unknown bool
-}
-
-// checkGraph refuses what Tekton would fail the run for.
-func checkGraph(tasks []sizing.Task, maxCombinations int) error {
-	var all tektonv1.PipelineTaskList
-	for _, task := range tasks {
-		if problems := validation.IsDNS1123Label(task.Name); len(problems) > 0 {
-			return fmt.Errorf("the task name %q is not valid: %s", task.Name, strings.Join(problems, "; "))
-		}
-		// A float cannot overflow.
-		combinations := 1.0
-		for _, param := range ptr.Deref(task.Matrix, tektonv1.Matrix{}).Params {
-			combinations *= float64(max(1, len(param.Value.ArrayVal)))
-		}
-		if combinations > float64(maxCombinations) {
-			return fmt.Errorf("task %q: its matrix has %.0f combinations, and Tekton allows %d; split it, or raise default-max-matrix-combinations-count", task.Name, combinations, maxCombinations)
-		}
-		all = append(all, *task.PipelineTask)
-	}
-	if _, err := dag.Build(all, all.Deps()); err != nil {
-		return fmt.Errorf("%w; correct the tasks' names, runAfter and result references", err)
-	}
-	return nil
 }
 
 func newReport(title string, preview *pipelinerun.Preview, queue *diagnosis.Queue) *report {
