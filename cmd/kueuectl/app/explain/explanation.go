@@ -139,8 +139,12 @@ func (f *facts) waits() []diagnosis.Finding {
 				waits = append(waits, diagnosis.OfTask(wl, f.queue, string(podSet.Name), podSet.Count, sizing.Requests(podSet), refusal))
 			}
 		}
-		// Only the manager knows of a Pod that it cannot place.
-		if event := f.latest(func(event *corev1.Event) bool { return fromKueue(event) && event.InvolvedObject.UID == run.UID }); event != nil && event.Reason == diagnosis.ReasonBlocked && slices.ContainsFunc(f.pods, func(pod corev1.Pod) bool { return plan.IsGated(&pod) }) {
+		// Only the manager knows of these.
+		switch event := f.lastWord(); {
+		case event.Reason == diagnosis.ReasonResizing:
+			waits = append(waits, diagnosis.Finding{Kind: diagnosis.Draining, Cause: event.Message})
+		case event.Reason != diagnosis.ReasonBlocked && event.Reason != diagnosis.ReasonCannotStart:
+		case run.IsPending() || slices.ContainsFunc(f.pods, func(pod corev1.Pod) bool { return plan.IsGated(&pod) }):
 			waits = append(waits, diagnosis.Finding{Kind: diagnosis.Blocked, Cause: event.Message})
 		}
 		return waits
@@ -156,8 +160,8 @@ func (f *facts) waits() []diagnosis.Finding {
 
 // beforeSizing goes by the manager's last event, because a run with no Workload has no other record.
 func (f *facts) beforeSizing() diagnosis.Finding {
-	switch event := f.latest(fromKueue); {
-	case event == nil:
+	switch event := f.lastWord(); {
+	case event.Reason == "":
 		return diagnosis.Finding{Kind: diagnosis.Blocked, Cause: "Kueue has not sized the run yet", Remedy: "if that lasts, see that its manager is running"}
 	case event.Reason == diagnosis.ReasonResolving:
 		return diagnosis.Finding{Kind: diagnosis.Resolvers, Cause: event.Message, Remedy: "if that lasts, see that they are running"}
@@ -168,8 +172,12 @@ func (f *facts) beforeSizing() diagnosis.Finding {
 	}
 }
 
-// fromKueue reports whether the event says what a run waits for.
-func fromKueue(event *corev1.Event) bool { return strings.HasPrefix(event.Action, event.Reason+"-") }
+// lastWord returns the manager's last event about the run's waits, or an empty one.
+func (f *facts) lastWord() *corev1.Event {
+	return cmp.Or(f.latest(func(event *corev1.Event) bool {
+		return event.InvolvedObject.UID == f.run.UID && strings.HasPrefix(event.Action, event.Reason+"-")
+	}), &corev1.Event{})
+}
 
 func timeOf(event *corev1.Event) time.Time {
 	if event.Series != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
@@ -47,6 +48,9 @@ func (r *Reconciler) adopt(ctx context.Context, run *tektonv1.PipelineRun, wl *k
 		metav1.SetMetaDataLabel(&run.ObjectMeta, tekton.HoldTasksLabel, tekton.HoldTasksQueued)
 		return true, nil
 	})
+	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
+		r.event(run, r.memoOf(run), corev1.EventTypeWarning, reasonBlocked, "Cannot take the run over from tekton-kueue; correct or delete it: "+err.Error())
+	}
 	return client.IgnoreNotFound(err)
 }
 

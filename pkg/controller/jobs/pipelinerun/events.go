@@ -25,17 +25,29 @@ import (
 type told struct {
 	topic   string
 	actions sets.Set[string]
+	// warnedAt is zero unless the topic is a warning.
+	warnedAt time.Time
+}
+
+// eventLifetime is how long the API server keeps an event by default. A warning that still holds is then said again.
+const eventLifetime = time.Hour
+
+// lapsesIn returns when to say a warning again, or 0.
+func (t *told) lapsesIn(now time.Time) time.Duration {
+	if t.warnedAt.IsZero() {
+		return 0
+	}
+	return max(0, eventLifetime-now.Sub(t.warnedAt))
 }
 
 // isNews takes note of an event, and reports whether it is worth recording. The scheduler's details
 // come and go while a run waits for quota, so each is said once. A warning is news whenever it follows something else.
-func (t *told) isNews(eventType, reason, message string) bool {
-	topic, action := reason, actionOf(reason, message)
-	if eventType == corev1.EventTypeWarning {
-		topic = action
-	}
-	if t.topic != topic {
-		t.topic, t.actions = topic, sets.New[string]()
+func (t *told) isNews(eventType, reason, message string, now time.Time) bool {
+	action := actionOf(reason, message)
+	if warns := eventType == corev1.EventTypeWarning; warns && (t.topic != action || t.lapsesIn(now) == 0) {
+		*t = told{topic: action, actions: sets.New[string](), warnedAt: now}
+	} else if !warns && t.topic != reason {
+		*t = told{topic: reason, actions: sets.New[string]()}
 	}
 	defer t.actions.Insert(action)
 	return !t.actions.Has(action)
@@ -43,7 +55,7 @@ func (t *told) isNews(eventType, reason, message string) bool {
 
 // event says what the run waits for, unless that has been said. It reports whether it did.
 func (r *Reconciler) event(run *tektonv1.PipelineRun, m *memo, eventType, reason, message string) bool {
-	if !m.told.isNews(eventType, reason, message) {
+	if !m.told.isNews(eventType, reason, message, r.clock.Now()) {
 		return false
 	}
 	m.said = message

@@ -32,7 +32,7 @@ const (
 	reasonWaitingForQuota = "WaitingForQuota"
 	reasonInterrupted     = diagnosis.ReasonInterrupted
 	reasonPaused          = "Paused"
-	reasonResizing        = "Resizing"
+	reasonResizing        = diagnosis.ReasonResizing
 	reasonResumed         = "Resumed"
 	reasonBlocked         = diagnosis.ReasonBlocked
 	reasonDispatched      = "Dispatched"
@@ -46,7 +46,7 @@ const (
 	reasonTooManyTasks      = "TooManyTasks"
 	reasonInvalidAnnotation = "InvalidAnnotation"
 	reasonCannotQueue       = "CouldntQueue"
-	reasonCannotStart       = "CouldntStart"
+	reasonCannotStart       = diagnosis.ReasonCannotStart
 	reasonCannotDispatch    = "CouldntDispatch"
 	reasonDeletedOnWorker   = "DeletedOnWorker"
 )
@@ -185,7 +185,7 @@ func (r *Reconciler) reportWait(ctx context.Context, job *PipelineRun, m *memo) 
 		}
 		r.reportQueued(run, m, r.diagnose(ctx, wl))
 	}
-	return 0
+	return m.told.lapsesIn(r.clock.Now())
 }
 
 func (r *Reconciler) reportQueued(run *tektonv1.PipelineRun, m *memo, found diagnosis.Finding) {
@@ -243,7 +243,7 @@ func (r *Reconciler) reportTaskWaits(ctx context.Context, job *PipelineRun, m *m
 			m.cause = found.Kind
 		}
 		saysLess := isOld && !grew && wait.Cause == "" && found.Kind.Passes()
-		if !saysLess && said.isNews(eventTypeOf(found), reasonWaitingForQuota, found.String()) {
+		if !saysLess && said.isNews(eventTypeOf(found), reasonWaitingForQuota, found.String(), r.clock.Now()) {
 			r.recordUnlessInherited(job.run, m, eventTypeOf(found), reasonWaitingForQuota, found.String())
 		}
 	}

@@ -57,6 +57,8 @@ const (
 	ReasonResolving   = "ResolvingReferences"
 	ReasonInterrupted = "Interrupted"
 	ReasonBlocked     = "Blocked"
+	ReasonResizing    = "Resizing"
+	ReasonCannotStart = "CouldntStart"
 )
 
 // Finding is one reason for a wait.
