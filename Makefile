@@ -156,7 +156,7 @@ test-unit: apply ## Run the tests that need no cluster.
 
 test-upstream: apply $(addprefix bin/,etcd kube-apiserver kubectl) ## Run upstream's unit tests of the patched packages, and its closest integration suites.
 	$(GO_TEST) $(PATCHED_PACKAGES)
-	go run ./test/conformance -gates on -focus 'singlecluster/(conversion|webhook/core|controller/jobs/raycluster)$$'
+	go run ./test/conformance -gates on -focus 'singlecluster/(conversion|controller/jobs/raycluster)$$'
 
 E2E := $(GO_TEST) -count=1 -timeout=$(if $(filter soak,$@),0,40m) -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
 

@@ -39,7 +39,7 @@ spec:
       for: 1h
       labels: {severity: info}
       annotations:
-        summary: Runs wait in {{ $labels.cluster_queue }} while three quarters of the held CPU is idle. A smaller reservation would use it.
+        summary: Runs wait in {{ $labels.cluster_queue }} while three quarters of the held CPU is idle. A smaller reservation would use it. Ignore this for a hub's queue.
     - alert: KueuePipelineRunSizingFails
       expr: sum by (reason) (increase(kueue_pipelinerun_sizing_failures_total[15m])) > 5
       labels: {severity: warning}
