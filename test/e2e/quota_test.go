@@ -287,7 +287,7 @@ spec: {policyName: %[1]s}`, ns.name))
 				ns.queue("cpu=1")
 				run := ns.submit(ns.quickRun("run", testingrun.MakeChildPipeline("child", task("inner", "cpu=2"))))
 				child := &tektonv1.PipelineRun{ObjectMeta: ns.meta("run-child")}
-				ns.expectEvent(child, "Queued", "insufficient quota")
+				ns.expectEvent(child, "Queued", `Task "inner" can never fit`)
 				ns.setSpecStatus(run, status)
 				ns.expectFailure(child, "Cancelled", "")
 			})
