@@ -104,8 +104,13 @@ func (f *fleet) describeDefinitions() {
 		local, run := s.submit(tricky("local").Queue(s.localQueue())), s.submit(tricky("remote"))
 		s.expectSuccess(local, run)
 		worker, _ := s.placed(run)
-		gomega.Expect(s.commands(local)).To(gomega.HaveLen(17))
-		gomega.Expect(worker.commands(run)).To(gomega.ConsistOf(s.commands(local)))
+		want := s.commands(local)
+		gomega.Expect(want).To(gomega.HaveLen(17))
+		// If Tekton makes the Pod of a resolved Task at its second try, it takes the TaskRun's name for the Task's.
+		for i := range want {
+			want[i] = strings.Replace(want[i], `"local-passed"]`, `"speak"]`, 1)
+		}
+		gomega.Expect(worker.commands(run)).To(gomega.ConsistOf(want))
 	})
 
 	ginkgo.It("that are missing are reported before the run holds quota", func() {
