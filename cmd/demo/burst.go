@@ -122,7 +122,8 @@ func (b *burst) reportWarning(ctx context.Context) error {
 		return err
 	}
 	for _, event := range events.Items {
-		if strings.Contains(event.ReportingController, tekton.FrameworkName) {
+		// A run that is Queued has its size, and lacks only the queue that is made next.
+		if strings.Contains(event.ReportingController, tekton.FrameworkName) && event.Reason != "Queued" {
 			return fmt.Errorf("%s: %s", event.Reason, strings.TrimPrefix(event.Message, "Will try again: "))
 		}
 	}
