@@ -175,7 +175,7 @@ func (f *facts) beforeSizing() diagnosis.Finding {
 // lastWord returns the manager's last event about the run's waits, or an empty one.
 func (f *facts) lastWord() *corev1.Event {
 	return cmp.Or(f.latest(func(event *corev1.Event) bool {
-		return event.InvolvedObject.UID == f.run.UID && strings.HasPrefix(event.Action, event.Reason+"-")
+		return event.InvolvedObject.UID == f.run.UID && diagnosis.IsWaitEvent(event)
 	}), &corev1.Event{})
 }
 

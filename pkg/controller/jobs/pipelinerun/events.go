@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"hash/crc32"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/util/api"
 )
@@ -109,7 +109,7 @@ func readActions(api client.Reader) map[types.UID]sets.Set[string] {
 			ctrl.Log.Error(err, "Reading the events of PipelineRuns")
 		}
 		for i := range page.Items {
-			if event := &page.Items[i]; strings.HasPrefix(event.Action, event.Reason+"-") {
+			if event := &page.Items[i]; diagnosis.IsWaitEvent(event) {
 				actions[event.InvolvedObject.UID] = sets.New(event.Action).Union(actions[event.InvolvedObject.UID])
 			}
 		}

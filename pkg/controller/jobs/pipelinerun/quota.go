@@ -12,6 +12,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/controller/core/indexer"
@@ -28,8 +29,8 @@ func (r *Reconciler) observeQueue(ctx context.Context, s *plan.State, m *memo) e
 	}
 	m.queue = queue.Name
 	// A child run could wait for ever for the slot of its parent.
-	s.WantsSlot = covers(queue, tekton.RunResource) && !isChild(s.Run)
-	s.CountsPods = covers(queue, corev1.ResourcePods)
+	s.WantsSlot = diagnosis.Covers(queue, tekton.RunResource) && !isChild(s.Run)
+	s.CountsPods = diagnosis.Covers(queue, corev1.ResourcePods)
 	if s.Workload == nil {
 		return nil
 	}
@@ -75,10 +76,6 @@ func (r *Reconciler) clusterQueueOf(ctx context.Context, s *plan.State) (*kueue.
 	}
 	var queue kueue.ClusterQueue
 	return &queue, client.IgnoreNotFound(r.client.Get(ctx, client.ObjectKey{Name: string(localQueue.Spec.ClusterQueue)}, &queue, client.UnsafeDisableDeepCopy))
-}
-
-func covers(queue *kueue.ClusterQueue, name corev1.ResourceName) bool {
-	return slices.ContainsFunc(queue.Spec.ResourceGroups, func(group kueue.ResourceGroup) bool { return slices.Contains(group.CoveredResources, name) })
 }
 
 // idleDelay spares two writes of the Workload where one task follows another under the same quota.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -230,6 +231,7 @@ type taskWait struct {
 // reportTaskWaits records one event for each wait of a task, and another if its cause changes or more of its Pods wait.
 func (r *Reconciler) reportTaskWaits(ctx context.Context, job *PipelineRun, m *memo) {
 	waiting := make(map[string]*taskWait, len(job.plan.Waits))
+	queue := sync.OnceValue(func() *diagnosis.Queue { return r.queueOf(ctx, job.workload) })
 	for _, wait := range job.plan.Waits {
 		said, isOld := m.waiting[wait.Task]
 		if !isOld {
@@ -238,7 +240,7 @@ func (r *Reconciler) reportTaskWaits(ctx context.Context, job *PipelineRun, m *m
 		waiting[wait.Task] = said
 		grew := wait.Pods > said.pods
 		said.pods = max(said.pods, wait.Pods)
-		found := diagnosis.OfTask(job.workload, r.queueOf(ctx, job.workload), wait.Task, said.pods, wait.Requests, wait.Cause)
+		found := diagnosis.OfTask(job.workload, queue(), wait.Task, said.pods, wait.Requests, wait.Cause)
 		if m.cause == "" || !found.Kind.Passes() {
 			m.cause = found.Kind
 		}

@@ -49,9 +49,9 @@ func routeOf(ctx context.Context, c client.Reader, run *tektonv1.PipelineRun) (r
 	return route{known: err == nil}, client.IgnoreNotFound(err)
 }
 
-func checksOf(object client.Object) []string {
+func checksOf(queue *kueue.ClusterQueue) []string {
 	var names []string
-	if queue, ok := object.(*kueue.ClusterQueue); ok && queue.Spec.AdmissionChecksStrategy != nil {
+	if queue.Spec.AdmissionChecksStrategy != nil {
 		for _, rule := range queue.Spec.AdmissionChecksStrategy.AdmissionChecks {
 			names = append(names, string(rule.Name))
 		}

@@ -3,6 +3,7 @@ package pipelinerun
 import (
 	"context"
 	"strings"
+	"sync"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -43,8 +44,9 @@ func (r *Reconciler) tellHub(ctx context.Context, job *PipelineRun, m *memo) err
 	if m.said != "" {
 		waits = append(waits, m.said)
 	}
+	queue := sync.OnceValue(func() *diagnosis.Queue { return r.queueOf(ctx, job.workload) })
 	for _, wait := range job.plan.Waits {
-		waits = append(waits, diagnosis.OfTask(job.workload, r.queueOf(ctx, job.workload), wait.Task, wait.Pods, wait.Requests, "").String())
+		waits = append(waits, diagnosis.OfTask(job.workload, queue(), wait.Task, wait.Pods, wait.Requests, "").String())
 	}
 	message := api.TruncateEventMessage(strings.Join(waits, "; "))
 	if job.workload.Annotations[tekton.WaitsForAnnotation] == message {

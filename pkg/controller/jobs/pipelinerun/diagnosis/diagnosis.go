@@ -61,6 +61,9 @@ const (
 	ReasonCannotStart = "CouldntStart"
 )
 
+// IsWaitEvent reports whether the manager recorded the event about a run's wait. Its action is then the reason and a hash.
+func IsWaitEvent(event *corev1.Event) bool { return strings.HasPrefix(event.Action, event.Reason+"-") }
+
 // Finding is one reason for a wait.
 type Finding struct {
 	Kind Kind `json:"kind"`

@@ -96,10 +96,14 @@ func (q *Queue) requestsOf(podSet *kueue.PodSet) corev1.ResourceList {
 	return requests
 }
 
-// Covers reports whether the ClusterQueue has a quota of the resource.
+// Covers is false if the ClusterQueue is unknown or missing.
 func (q *Queue) Covers(name corev1.ResourceName) bool {
-	return q != nil && q.Cluster != nil &&
-		slices.ContainsFunc(q.Cluster.Spec.ResourceGroups, func(group kueue.ResourceGroup) bool { return slices.Contains(group.CoveredResources, name) })
+	return q != nil && q.Cluster != nil && Covers(q.Cluster, name)
+}
+
+// Covers reports whether the ClusterQueue has a quota of the resource.
+func Covers(queue *kueue.ClusterQueue, name corev1.ResourceName) bool {
+	return slices.ContainsFunc(queue.Spec.ResourceGroups, func(group kueue.ResourceGroup) bool { return slices.Contains(group.CoveredResources, name) })
 }
 
 // podObstacles returns why no flavor could ever take one Pod of the PodSet.
