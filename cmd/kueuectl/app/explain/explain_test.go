@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 	"time"
@@ -88,15 +89,16 @@ func TestMembersOfATask(t *testing.T) {
 		facts         facts
 		state, detail string
 	}{
-		"between waves":           {facts{}, running, "1 running, 2 held"},
-		"one lacks quota":         {facts{topUps: topUp("ready")}, waiting, "1 waiting, 1 running, 1 held, needs cpu=1"},
-		"a retry's Pod":           {facts{pods: gated}, held, "3 held"},
-		"interrupted":             {facts{pods: gated, events: said(diagnosis.ReasonInterrupted, "Pod a-pod was stopped")}, interrupted, "1 interrupted, 2 held"},
-		"after the event is gone": {facts{pods: gated, topUps: topUp(elasticapi.TopUpResume)}, interrupted, "1 interrupted, 2 held, needs cpu=1"},
+		"between waves":            {facts{}, running, "1 running, 2 held"},
+		"one lacks quota":          {facts{topUps: topUp("ready")}, waiting, "1 waiting, 1 running, 1 held, needs cpu=1"},
+		"a retry's Pod":            {facts{pods: gated}, held, "3 held"},
+		"interrupted":              {facts{pods: gated, events: said(diagnosis.ReasonInterrupted, "Pod a-pod was stopped")}, interrupted, "1 interrupted, 2 held"},
+		"gated, and never stopped": {facts{pods: gated, topUps: topUp(elasticapi.TopUpResume)}, waiting, "1 waiting, 2 held, needs cpu=1"},
+		"after the event is gone":  {facts{run: newRun().Annotation(tekton.InterruptibleTasksAnnotation, "*").Obj(), pods: gated, topUps: topUp(elasticapi.TopUpResume)}, interrupted, "1 interrupted, 2 held, needs cpu=1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := tc.facts
-			f.run, f.workload, f.taskRuns = newRun().Obj(), newWorkload().Obj(), []tektonv1.TaskRun{*first, *member("b").Held().Obj(), *member("c").Held().Obj()}
+			f.run, f.workload, f.taskRuns = cmp.Or(f.run, newRun().Obj()), newWorkload().Obj(), []tektonv1.TaskRun{*first, *member("b").Held().Obj(), *member("c").Held().Obj()}
 			for _, taskRun := range f.taskRuns {
 				f.run.Status.ChildReferences = append(f.run.Status.ChildReferences,
 					tektonv1.ChildStatusReference{TypeMeta: runtime.TypeMeta{Kind: "TaskRun"}, Name: taskRun.Name, PipelineTaskName: "build"})

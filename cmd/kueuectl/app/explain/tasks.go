@@ -12,6 +12,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
@@ -128,7 +129,9 @@ func (f *facts) memberState(taskRun *tektonv1.TaskRun, resumes bool) string {
 		stopped := f.latest(func(event *corev1.Event) bool {
 			return event.Reason == diagnosis.ReasonInterrupted && strings.HasPrefix(event.Message, "Pod "+pod.Name+" ")
 		})
-		if stopped != nil || resumes && len(taskRun.Status.RetriesStatus) == 0 {
+		// The top-up also resumes a Pod that never had quota, so alone it proves nothing.
+		mayBeStopped := metav1.HasAnnotation(f.run.ObjectMeta, tekton.InterruptibleTasksAnnotation)
+		if stopped != nil || resumes && mayBeStopped && len(taskRun.Status.RetriesStatus) == 0 {
 			return interrupted
 		} else if plan.IsGated(pod) {
 			return held
