@@ -58,9 +58,10 @@ import_upstream() {
 }
 
 apply() {
-  local patch
+  local patch patches=()
   for patch in $(series); do
     [[ -f patches/$patch ]] || die "patches/series lists $patch, which does not exist; restore it or drop the line"
+    patches+=("$root/patches/$patch")
   done
   [[ -f $synced_series && $(<"$synced_series") == "$(series_hash)" ]] && return
   if [[ -d $tree/.git ]]; then
@@ -78,11 +79,9 @@ apply() {
   in_tree checkout -q -B fork "upstream-$(pinned_version)"
   in_tree tag -f upstream >/dev/null
   in_tree update-ref $synced_ref HEAD
-  for patch in $(series); do
-    echo "fork: applying $patch"
-    in_tree am -q -k -3 --keep-cr --whitespace=nowarn --committer-date-is-author-date "$root/patches/$patch" ||
-      die "$patch does not apply. Mend it in $tree, run 'git am --continue' there, apply the rest of the series with 'git am -k', then run 'make extract'"
-  done
+  # In one command, so that 'git am --continue' goes on with the rest.
+  in_tree am -k -3 --keep-cr --whitespace=nowarn --committer-date-is-author-date "${patches[@]}" ||
+    die "a patch does not apply. Mend it in $tree, run 'git add' and 'git am --continue' there, then run 'make extract'"
   record_sync
 }
 

@@ -134,3 +134,25 @@ func TestWorkIsNeverDiscarded(t *testing.T) {
 	c.write("patches/series", series+"missing.patch\n")
 	c.refuses("apply", "missing.patch")
 }
+
+func TestAMendedPatchIsFollowedByTheRest(t *testing.T) {
+	c := newCheckout(t)
+	for _, name := range []string{"first", "second", "third"} {
+		c.write(tree+"/"+name, name+"\n")
+		c.commit("carry: Add " + name)
+	}
+	c.must("hack/fork.sh", "extract")
+	const second = "patches/carry-add-second.patch"
+	c.write(second, strings.ReplaceAll(c.read(second), "/second", "/first"))
+	c.refuses("apply", "Add second")
+	c.refuses("extract", "in progress")
+
+	c.write(tree+"/first", "mended\n")
+	c.must("git", "-C", tree, "add", "first")
+	c.must("git", "-C", tree, "am", "--continue")
+	c.must("hack/fork.sh", "extract")
+	c.expectRoundTrip()
+	if got := c.read(tree+"/first") + c.read(tree+"/third"); got != "mended\nthird\n" {
+		t.Fatalf("the tree has %q", got)
+	}
+}
