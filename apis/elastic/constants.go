@@ -27,7 +27,7 @@ const (
 	TopUpRegain = "regain"
 	// TopUpReady is its value on a top-up for a workflow's task that has become ready.
 	TopUpReady = "ready"
-	// TopUpResume is its value on a top-up for a workflow's task that preemption interrupted.
+	// TopUpResume is its value on a top-up for a workflow's task whose Pod exists and waits, as after an interruption.
 	TopUpResume = "resume"
 
 	// TopUpFlavorsAnnotation has the form "resource=flavor,...", and pins the top-up to these flavors.

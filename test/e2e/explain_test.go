@@ -121,6 +121,8 @@ var _ = ginkgo.Describe("A run that waits", func() {
 		ginkgo.By("interrupting a member")
 		ns.awaitOccupant(ns.occupy("1"))
 		ns.expectExplained(run, "each +interrupted +cpu=1 +1 interrupted, 1 running, needs cpu=1", "Preempted by: +Job "+ns.name+"/occupant")
+		must(ns.DeleteAllOf(ctx, &corev1.Event{}, client.InNamespace(ns.name), client.MatchingFields{"reason": "Interrupted"}))
+		ns.expectExplained(run, "each +interrupted")
 
 		ginkgo.By("pausing the run")
 		ns.create(ns.job("whole", queueName, 2).WorkloadPriorityClass(ns.highPriority()).Obj())

@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"cmp"
 	"strings"
 	"testing"
 	"time"
@@ -85,20 +84,26 @@ func TestMembersOfATask(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "a-pod", OwnerReferences: []metav1.OwnerReference{{UID: first.UID, Controller: new(true)}}},
 		Spec:       corev1.PodSpec{SchedulingGates: []corev1.PodSchedulingGate{{Name: tekton.SchedulingGate}}},
 	}}
+	hasRun := tektonv1.TaskRunStatusFields{Steps: []tektonv1.StepState{{Name: "step"}}}
+	retried := tektonv1.TaskRunStatusFields{Steps: hasRun.Steps, RetriesStatus: tektonv1.RetriesStatus{{}}}
+	resuming := facts{pods: gated, topUps: topUp(elasticapi.TopUpResume)}
 	for name, tc := range map[string]struct {
 		facts         facts
+		first         tektonv1.TaskRunStatusFields
 		state, detail string
 	}{
-		"between waves":            {facts{}, running, "1 running, 2 held"},
-		"one lacks quota":          {facts{topUps: topUp("ready")}, waiting, "1 waiting, 1 running, 1 held, needs cpu=1"},
-		"a retry's Pod":            {facts{pods: gated}, held, "3 held"},
-		"interrupted":              {facts{pods: gated, events: said(diagnosis.ReasonInterrupted, "Pod a-pod was stopped")}, interrupted, "1 interrupted, 2 held"},
-		"gated, and never stopped": {facts{pods: gated, topUps: topUp(elasticapi.TopUpResume)}, waiting, "1 waiting, 2 held, needs cpu=1"},
-		"after the event is gone":  {facts{run: newRun().Annotation(tekton.InterruptibleTasksAnnotation, "*").Obj(), pods: gated, topUps: topUp(elasticapi.TopUpResume)}, interrupted, "1 interrupted, 2 held, needs cpu=1"},
+		"between waves":            {facts: facts{}, state: running, detail: "1 running, 2 held"},
+		"one lacks quota":          {facts: facts{topUps: topUp("ready")}, state: waiting, detail: "1 waiting, 1 running, 1 held, needs cpu=1"},
+		"a retry's Pod":            {facts: facts{pods: gated}, first: retried, state: held, detail: "3 held"},
+		"interrupted":              {facts: facts{pods: gated, events: said(diagnosis.ReasonInterrupted, "Pod a-pod was stopped")}, state: interrupted, detail: "1 interrupted, 2 held"},
+		"gated, and never stopped": {facts: resuming, state: waiting, detail: "1 waiting, 2 held, needs cpu=1"},
+		"after the event is gone":  {facts: resuming, first: hasRun, state: interrupted, detail: "1 interrupted, 2 held, needs cpu=1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := tc.facts
-			f.run, f.workload, f.taskRuns = cmp.Or(f.run, newRun().Obj()), newWorkload().Obj(), []tektonv1.TaskRun{*first, *member("b").Held().Obj(), *member("c").Held().Obj()}
+			f.run, f.workload = newRun().Annotation(tekton.InterruptibleTasksAnnotation, "*").Obj(), newWorkload().Obj()
+			f.taskRuns = []tektonv1.TaskRun{*first, *member("b").Held().Obj(), *member("c").Held().Obj()}
+			f.taskRuns[0].Status.TaskRunStatusFields = tc.first
 			for _, taskRun := range f.taskRuns {
 				f.run.Status.ChildReferences = append(f.run.Status.ChildReferences,
 					tektonv1.ChildStatusReference{TypeMeta: runtime.TypeMeta{Kind: "TaskRun"}, Name: taskRun.Name, PipelineTaskName: "build"})

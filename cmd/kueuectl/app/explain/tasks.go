@@ -11,8 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
-	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
@@ -78,10 +76,9 @@ func (f *facts) task(name string) Task {
 		}
 	}
 	var asked int32
-	var resumes bool
 	for i := range f.topUps {
 		if topUp := &f.topUps[i]; string(topUp.Spec.PodSets[0].Name) == name && !workload.HasQuotaReservation(topUp) {
-			asked, resumes = topUp.Spec.PodSets[0].Count, topUp.Labels[elasticapi.TopUpLabel] == elasticapi.TopUpResume
+			asked = topUp.Spec.PodSets[0].Count
 			t.Lacks = sizing.Times(t.Requests, asked)
 		}
 	}
@@ -94,7 +91,7 @@ func (f *facts) task(name string) Task {
 		case i < 0:
 			t.State = "unknown"
 		default:
-			t.Members[f.memberState(&f.taskRuns[i], resumes)]++
+			t.Members[f.memberState(&f.taskRuns[i])]++
 		}
 	}
 	// The rest of a matrix waits for its wave, and not for quota.
@@ -111,7 +108,7 @@ func (f *facts) task(name string) Task {
 	return t
 }
 
-func (f *facts) memberState(taskRun *tektonv1.TaskRun, resumes bool) string {
+func (f *facts) memberState(taskRun *tektonv1.TaskRun) string {
 	switch {
 	case taskRun.IsSuccessful():
 		return done
@@ -125,13 +122,11 @@ func (f *facts) memberState(taskRun *tektonv1.TaskRun, resumes bool) string {
 		if !metav1.IsControlledBy(pod, taskRun) || !plan.IsGated(pod) && pod.DeletionTimestamp == nil {
 			continue
 		}
-		// A retry's Pod is gated too. The event tells them apart, and the top-up outlasts the event.
 		stopped := f.latest(func(event *corev1.Event) bool {
 			return event.Reason == diagnosis.ReasonInterrupted && strings.HasPrefix(event.Message, "Pod "+pod.Name+" ")
 		})
-		// The top-up also resumes a Pod that never had quota, so alone it proves nothing.
-		mayBeStopped := metav1.HasAnnotation(f.run.ObjectMeta, tekton.InterruptibleTasksAnnotation)
-		if stopped != nil || resumes && mayBeStopped && len(taskRun.Status.RetriesStatus) == 0 {
+		// The event expires. A gated Pod has no steps yet, so those in the status are an earlier Pod's.
+		if stopped != nil || plan.IsGated(pod) && len(taskRun.Status.Steps) > 0 && len(taskRun.Status.RetriesStatus) == 0 {
 			return interrupted
 		} else if plan.IsGated(pod) {
 			return held
