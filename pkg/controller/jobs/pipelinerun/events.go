@@ -40,6 +40,15 @@ func (t *told) lapsesIn(now time.Time) time.Duration {
 	return max(0, eventLifetime-now.Sub(t.warnedAt))
 }
 
+// lapsesIn returns when to say a warning about the run or one of its tasks again, or 0.
+func (m *memo) lapsesIn(now time.Time) time.Duration {
+	delay := m.told.lapsesIn(now)
+	for _, task := range m.waiting {
+		delay = soonest(delay, task.lapsesIn(now))
+	}
+	return delay
+}
+
 // isNews takes note of an event, and reports whether it is worth recording. The scheduler's details
 // come and go while a run waits for quota, so each is said once. A warning is news whenever it follows something else.
 func (t *told) isNews(eventType, reason, message string, now time.Time) bool {

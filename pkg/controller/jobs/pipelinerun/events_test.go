@@ -44,3 +44,20 @@ func TestOnlyAWarningIsSaidAgainOnceItsEventIsGone(t *testing.T) {
 		}
 	}
 }
+
+func TestARunIsWokenForItsOldestWarning(t *testing.T) {
+	now := time.Now()
+	warned := func(ago time.Duration) told { return told{warnedAt: now.Add(-ago)} }
+	for name, tc := range map[string]struct {
+		memo memo
+		want time.Duration
+	}{
+		"none":      {memo{waiting: map[string]*taskWait{"a": {}}}, 0},
+		"the run's": {memo{told: warned(10 * time.Minute)}, 50 * time.Minute},
+		"a task's":  {memo{waiting: map[string]*taskWait{"a": {}, "b": {told: warned(time.Minute)}, "c": {told: warned(45 * time.Minute)}}}, 15 * time.Minute},
+	} {
+		if got := tc.memo.lapsesIn(now); got != tc.want {
+			t.Errorf("%s: got %s, want %s", name, got, tc.want)
+		}
+	}
+}

@@ -98,7 +98,7 @@ func (r *Reconciler) reportRemoteWait(ctx context.Context, job *PipelineRun, m *
 		}
 		r.reportQueued(run, m, found)
 	}
-	return 0
+	return m.lapsesIn(r.clock.Now())
 }
 
 // unreachable returns the condition of a worker that is not connected, or nil.

@@ -186,7 +186,7 @@ func (r *Reconciler) reportWait(ctx context.Context, job *PipelineRun, m *memo) 
 		}
 		r.reportQueued(run, m, r.diagnose(ctx, wl))
 	}
-	return m.told.lapsesIn(r.clock.Now())
+	return m.lapsesIn(r.clock.Now())
 }
 
 func (r *Reconciler) reportQueued(run *tektonv1.PipelineRun, m *memo, found diagnosis.Finding) {
