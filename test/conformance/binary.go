@@ -36,13 +36,15 @@ func (b *testBinary) run(ctx context.Context, gate string, earlier outcomes) out
 	defer os.Remove(reportFile)
 	args := []string{"-test.v", "-test.timeout=20m"}
 	if b.isIntegration() {
-		args = append([]string{"-ginkgo.no-color", "-ginkgo.json-report=" + reportFile}, focusArgs(earlier)...)
+		// A suite whose clusters fail to start can hang, and its second try must come in time.
+		args = append([]string{"-ginkgo.no-color", "-ginkgo.timeout=20m", "-ginkgo.json-report=" + reportFile}, focusArgs(earlier)...)
 	}
 	cmd := exec.CommandContext(ctx, b.file, args...)
 	cmd.Dir = filepath.Join(b.source, b.path)
 	// Ginkgo stops its API servers when it is interrupted, and not when it is killed.
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
-	cmd.Env = append(os.Environ(), gateVariable+"="+gate, "KUBEBUILDER_ASSETS="+b.bin, "PROJECT_DIR="+b.project+"/", "ARTIFACTS="+b.project)
+	cmd.Env = append(os.Environ(), gateVariable+"="+gate, "PROJECT_DIR="+b.project+"/", "ARTIFACTS="+b.project,
+		"KUBEBUILDER_ASSETS="+b.bin, "KUBEBUILDER_CONTROLPLANE_START_TIMEOUT=2m")
 	text, err := cmd.CombinedOutput()
 
 	found := parseGoTest(string(text))
