@@ -195,9 +195,12 @@ var _ = ginkgo.Describe("With timeout-excludes-wait", func() {
 		wrapper := ns.run("run", task("a", "cpu=1")).Finally(task("last", "cpu=1").Annotation(sandbox.DurationAnnotation, "1ms"))
 		wrapper.Spec.Timeouts = &timeouts
 		run := excluding(wrapper)
-		gomega.Eventually(func() string { return ns.awaitEnd(run).Message }).Should(gomega.ContainSubstring(message))
 		ns.expectFailure(run, "PipelineRunTimeout", "")
-		gomega.Expect(run.Status.CompletionTime.Sub(run.Status.StartTime.Time)).To(gomega.And(gomega.BeNumerically(">=", 3*time.Second), gomega.BeNumerically("<", time.Minute)))
+		// Tekton may write its last status once more, and so undo our correction until we make it again.
+		gomega.Eventually(func(g gomega.Gomega) {
+			g.Expect(ns.awaitEnd(run).Message).To(gomega.ContainSubstring(message))
+			g.Expect(run.Status.CompletionTime.Sub(run.Status.StartTime.Time)).To(gomega.And(gomega.BeNumerically(">=", 3*time.Second), gomega.BeNumerically("<", time.Minute)))
+		}).MustPassRepeatedly(10).Should(gomega.Succeed())
 		gomega.Expect(ns.startedTasks(run)).To(gomega.ConsistOf(started))
 		ns.expectNothingLeft()
 	},
