@@ -33,17 +33,20 @@ type fleet struct {
 	workers []*cluster
 }
 
+func startFleet(workers int) *fleet {
+	f := &fleet{hub: startClusterWith(sandbox.Options{Workers: workers}, fmt.Sprintf(fleetConfig, "1h"))}
+	for i := range workers {
+		box, err := f.hub.Worker(sandbox.WorkerName(i + 1))
+		must(err)
+		f.workers = append(f.workers, connect(box))
+	}
+	return f
+}
+
 // The specs share one fleet, which takes long to start.
 var _ = ginkgo.Describe("MultiKueue", multiKueue, ginkgo.Ordered, ginkgo.ContinueOnFailure, func() {
 	f := &fleet{}
-	ginkgo.BeforeAll(func() {
-		f.hub = startClusterWith(sandbox.Options{Workers: 2}, fmt.Sprintf(fleetConfig, "1h"))
-		for i := range f.hub.Workers {
-			box, err := f.hub.Worker(sandbox.WorkerName(i + 1))
-			must(err)
-			f.workers = append(f.workers, connect(box))
-		}
-	})
+	ginkgo.BeforeAll(func() { *f = *startFleet(2) })
 	ginkgo.Context("dispatch", f.describeDispatch)
 	ginkgo.Context("definitions", f.describeDefinitions)
 	ginkgo.Context("visibility", f.describeVisibility)

@@ -1,129 +1,23 @@
 package e2e
 
 import (
-	"bytes"
-	"encoding/pem"
 	"fmt"
-	"io"
-	"log"
-	"maps"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
-	"regexp"
-	"slices"
-	"strings"
-	"sync"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/audit"
+	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 )
 
-// fault is the one write of a namespace that fails. Writes are counted by kind, because their order varies.
-type fault struct {
-	kind    string
-	ordinal int
-	// lands says that the write takes effect, and only its answer is lost.
-	lands bool
-}
-
-// faultyProxy stands between the manager and the API server.
-type faultyProxy struct {
-	next   http.Handler
-	mu     sync.Mutex
-	faults map[string]fault
-	// writes counts by namespace and kind.
-	writes map[string]map[string]int
-}
-
-var writtenPath = regexp.MustCompile(`/namespaces/([^/]+)/(workloads|pipelineruns|taskruns|pods|resolutionrequests)(?:/([^/]+))?(/status)?$`)
-
-func (c *cluster) failWrites() *faultyProxy {
-	ginkgo.GinkgoHelper()
-	config, err := c.RESTConfig()
-	must(err)
-	target, err := url.Parse(config.Host)
-	must(err)
-	reverse := httputil.NewSingleHostReverseProxy(target)
-	reverse.FlushInterval, reverse.ErrorLog = -1, log.New(io.Discard, "", 0)
-	reverse.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(config))
-	must(err)
-	proxy := &faultyProxy{next: reverse, faults: map[string]fault{}, writes: map[string]map[string]int{}}
-	server := httptest.NewUnstartedServer(proxy)
-	server.EnableHTTP2 = true
-	server.StartTLS()
-	ginkgo.DeferCleanup(func() {
-		must(server.Config.Close())
-		server.Close()
-	})
-	must(c.RouteKueue(server.URL, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
-	c.restartKueue("")
-	return proxy
-}
-
-func (p *faultyProxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	match := writtenPath.FindStringSubmatch(r.URL.Path)
-	if r.Method == http.MethodGet || match == nil {
-		p.next.ServeHTTP(w, r)
-		return
-	}
-	namespace, resource, name := match[1], match[2], match[3]
-	if r.Method == http.MethodPost {
-		body, _ := io.ReadAll(r.Body)
-		r.Body, name = io.NopCloser(bytes.NewReader(body)), string(body)
-	}
-	if resource == "workloads" && strings.Contains(name, "-top-up-") {
-		resource = "top-ups"
-	} else if strings.Contains(name, "job-") && !strings.Contains(name, "pipelinerun-") {
-		// A Job's Workload is written by upstream's code alone.
-		p.next.ServeHTTP(w, r)
-		return
-	}
-	f, fails := p.count(namespace, r.Method+" "+resource+match[4])
-	if !fails {
-		p.next.ServeHTTP(w, r)
-		return
-	}
-	if f.lands {
-		p.next.ServeHTTP(httptest.NewRecorder(), r)
-	}
-	http.Error(w, "injected fault", http.StatusInternalServerError)
-}
-
-func (p *faultyProxy) count(namespace, kind string) (fault, bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.writes[namespace] == nil {
-		p.writes[namespace] = map[string]int{}
-	}
-	p.writes[namespace][kind]++
-	f := p.faults[namespace]
-	return f, f.kind == kind && f.ordinal == p.writes[namespace][kind]
-}
-
-func (p *faultyProxy) arm(namespace string, f fault) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.faults[namespace] = f
-}
-
-func (p *faultyProxy) writesOf(namespace string) map[string]int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return maps.Clone(p.writes[namespace])
-}
-
-// everyKindOfWrite has a run resolve, start, top up, be interrupted, pause, resume, be resized and end.
-func (ns *namespace) everyKindOfWrite() {
+// eventfulRun has a run resolve, start, top up, be interrupted, pause, resume, be resized and end.
+func (ns *namespace) eventfulRun() {
 	ns.queue("cpu=2")
 	edited := ns.createTask("edited", testingrun.TaskSpec("cpu=1"))
 	ns.createTask("remote", testingrun.TaskSpec("cpu=1"))
@@ -152,47 +46,95 @@ func (ns *namespace) everyKindOfWrite() {
 	must(ns.DeleteAllOf(ctx, &tektonv1.PipelineRun{}, client.InNamespace(ns.name)))
 }
 
-var _ = ginkgo.Describe("A write that fails", soak, func() {
-	ginkgo.It("costs no quota and no work, whichever it is, and whether or not it took effect", func() {
+// earlyEnds has one run refused, one stopped while a task is held, and one deleted.
+func (ns *namespace) earlyEnds() {
+	ns.queue("cpu=1")
+	refused := ns.submit(ns.run("refused", testingrun.MakeRemoteTask("a", "http", testingrun.Param("address", "x"))))
+	stopped := ns.submit(ns.run("stopped", matrix("each", "cpu=1", 2)))
+	first := ns.awaitRunning(stopped, "each")
+	ns.expectEvent(stopped, "WaitingForQuota", "each")
+	ns.setSpecStatus(stopped, tektonv1.PipelineRunSpecStatusStoppedRunFinally)
+	gomega.Eventually(ns.kubectl).WithArguments("get", "taskruns", "-o=jsonpath={..spec.status}").Should(gomega.Equal(tektonv1.TaskRunSpecStatusCancelled))
+	ns.finishPod(first, "0")
+	ns.expectFailure(stopped, "Cancelled", "")
+	gomega.Expect(ns.startedTasks(stopped)).To(gomega.ConsistOf("each"))
+
+	deleted := ns.submit(ns.run("deleted", task("a", "cpu=1")))
+	ns.awaitRunning(deleted, "a")
+	must(ns.Delete(ctx, deleted))
+	ns.expectFailure(refused, "CouldntGetTask", "url")
+	ns.expectPeak("cpu=1")
+	ns.expectNothingLeft()
+}
+
+// shrunkJob has a Job lose Pods to the quota's owner, regain them and end.
+func (ns *namespace) shrunkJob() {
+	ns.lend("cpu=3", "cpu=0")
+	victim := ns.start(ns.shrinkable("victim", 3))
+	ns.complete(ns.start(ns.job("owner", ownerQueue, 2)))
+	ns.awaitLive("victim", 3)
+	ns.complete(victim)
+	ns.expectStopped("victim", 2)
+	ns.expectPeak("cpu=3")
+	ns.expectNothingLeft()
+}
+
+// dispatchedRun has a run go to a worker with a Secret, be paused by the hub, resume, be stopped and be deleted.
+func (s *spread) dispatchedRun() {
+	worker := s.workers[0]
+	worker.queue("cpu=1")
+	secret := &corev1.Secret{ObjectMeta: s.meta("token")}
+	secret.Labels = map[string]string{tekton.CopyToWorkerLabel: "true"}
+	s.create(secret)
+	wrapper := s.run("run", task("a", "cpu=1"), task("b", "cpu=1").After("a"), task("c", "cpu=1").After("b"))
+	wrapper.Spec.Workspaces = []tektonv1.WorkspaceBinding{{Name: "token", Secret: &corev1.SecretVolumeSource{SecretName: secret.Name}}}
+	run, _ := s.start(wrapper, "a")
+	must(worker.Get(ctx, worker.key(secret.Name), &corev1.Secret{}))
+
+	queue := &kueue.ClusterQueue{}
+	queue.Name = s.name
+	must(s.patch(queue, `{"spec":{"stopPolicy":"HoldAndDrain"}}`))
+	s.expectWaiting(run, "Running", "the hub has paused it")
+	worker.finish(run, "a")
+	s.awaitNoQuota(run)
+	must(s.patch(queue, `{"spec":{"stopPolicy":"None"}}`))
+	worker.awaitRunning(run, "b")
+
+	s.setSpecStatus(run, tektonv1.PipelineRunSpecStatusStoppedRunFinally)
+	gomega.Eventually(func() bool { _, remote := s.placed(run); return remote.IsGracefullyStopped() }).Should(gomega.BeTrue())
+	worker.finish(run, "b")
+	s.expectFailure(run, "Cancelled", "")
+	s.expectRanOnce(run, "a", "b")
+	s.expectNothingLeft()
+	gomega.Eventually(worker.kubectl).WithArguments("get", "secrets", "-o=name").Should(gomega.BeEmpty())
+	must(s.Delete(ctx, run))
+	worker.expectCleared()
+}
+
+var _ = ginkgo.Describe("A write that fails costs no quota and no work, whether or not it took effect,", soak, func() {
+	ginkgo.DescribeTable("in one cluster,", func(story func(*namespace), kinds ...string) {
 		c := startCluster("", false)
-		proxy := c.failWrites()
-		clean := c.newNamespace()
-		clean.everyKindOfWrite()
-		writes := proxy.writesOf(clean.name)
-		gomega.Expect(slices.Collect(maps.Keys(writes))).To(gomega.ContainElements(
+		c.sabotage("").failEachWrite(func() (string, func()) {
+			ns := c.newNamespace()
+			return ns.name, func() { story(ns) }
+		}, kinds...)
+	},
+		ginkgo.Entry("for a run that succeeds", (*namespace).eventfulRun,
 			"POST resolutionrequests", "POST workloads", "PUT workloads", "PATCH workloads/status", "POST top-ups", "PATCH top-ups/status", "DELETE top-ups",
-			"PATCH pipelineruns", "PATCH taskruns", "PATCH pods", "DELETE pods"))
-		var faults []fault
-		for _, kind := range slices.Sorted(maps.Keys(writes)) {
-			for i := range writes[kind] {
-				faults = append(faults, fault{kind, i + 1, false}, fault{kind, i + 1, true})
-			}
-		}
-		var struck int
-		for batch := range slices.Chunk(faults, 8) {
-			var group sync.WaitGroup
-			namespaces := make([]*namespace, len(batch))
-			for i, f := range batch {
-				ns := c.newNamespace()
-				namespaces[i] = ns
-				proxy.arm(ns.name, f)
-				ginkgo.By(fmt.Sprintf("%s: %+v", ns.name, f))
-				group.Go(func() {
-					defer ginkgo.GinkgoRecover()
-					ns.everyKindOfWrite()
-				})
-			}
-			if group.Wait(); ginkgo.CurrentSpecReport().Failed() {
-				return
-			}
-			for i, f := range batch {
-				if proxy.writesOf(namespaces[i].name)[f.kind] >= f.ordinal {
-					struck++
-				}
-			}
-		}
-		// A run may need fewer writes of a kind than the first one did.
-		ginkgo.AddReportEntry(fmt.Sprintf("%d of %d faults struck, among the writes %v", struck, len(faults), writes))
-		gomega.Expect(struck).To(gomega.BeNumerically(">=", len(faults)*3/4))
+			"PATCH pipelineruns", "PATCH taskruns", "PATCH pods", "DELETE pods"),
+		ginkgo.Entry("for runs that end early", (*namespace).earlyEnds, "DELETE resolutionrequests", "PATCH pipelineruns/status", "PATCH taskruns"),
+		ginkgo.Entry("for a Job that shrinks", (*namespace).shrunkJob, "PATCH jobs", "POST top-ups", "DELETE top-ups"),
+	)
+
+	ginkgo.It("on a hub", func() {
+		config := fmt.Sprintf(fleetConfig, "1h")
+		f := startFleet(1)
+		saboteur := f.hub.sabotage(config)
+		saboteur.intercept(f.hub, f.workers[0], sandbox.WorkerName(1))
+		saboteur.failEachWrite(func() (string, func()) {
+			s := f.hubOnly(plenty)
+			s.addTo(f.workers...)
+			return s.name, s.dispatchedRun
+		}, "PATCH pipelineruns/status", "remote POST workloads", "remote POST pipelineruns", "remote POST secrets", "remote PATCH pipelineruns", "remote DELETE pipelineruns")
 	})
 })
