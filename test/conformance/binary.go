@@ -45,6 +45,10 @@ func (b *testBinary) run(ctx context.Context, gate string, earlier outcomes) out
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	cmd.Env = append(os.Environ(), gateVariable+"="+gate, "PROJECT_DIR="+b.project+"/", "ARTIFACTS="+b.project,
 		"KUBEBUILDER_ASSETS="+b.bin, "KUBEBUILDER_CONTROLPLANE_START_TIMEOUT=2m")
+	if b.isIntegration() {
+		// An API server has ten seconds to serve its CRDs, which no setting changes, and spends much of them collecting garbage.
+		cmd.Env = append(cmd.Env, "GOGC=800", "GOMEMLIMIT=1500MiB")
+	}
 	text, err := cmd.CombinedOutput()
 
 	found := parseGoTest(string(text))

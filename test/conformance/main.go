@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 )
 
 func main() {
@@ -62,9 +64,17 @@ func run(ctx context.Context, focus string, gates []string, jobs int) error {
 
 	results := make([][]result, len(packages))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(jobs)
+	slots := semaphore.NewWeighted(int64(jobs))
 	for i, p := range packages {
+		weight := int64(1)
+		if p.runsAlone() {
+			weight = int64(jobs)
+		}
+		if err := slots.Acquire(ctx, weight); err != nil {
+			return cmp.Or(group.Wait(), err)
+		}
 		group.Go(func() (err error) {
+			defer slots.Release(weight)
 			results[i], err = check(ctx, p, gates, patched, stock)
 			return err
 		})

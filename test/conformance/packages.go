@@ -21,6 +21,11 @@ type testPackage struct {
 
 func (p testPackage) isIntegration() bool { return strings.HasPrefix(p.path, "test/") }
 
+// runsAlone is true of the suites that start three clusters at once. They hang if one is too slow.
+func (p testPackage) runsAlone() bool {
+	return strings.HasPrefix(p.path, "test/integration/multikueue")
+}
+
 // suite names the row in which the package is counted.
 func (p testPackage) suite() string {
 	if !p.isIntegration() {
