@@ -84,7 +84,8 @@ func TestMembersOfATask(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "a-pod", OwnerReferences: []metav1.OwnerReference{{UID: first.UID, Controller: new(true)}}},
 		Spec:       corev1.PodSpec{SchedulingGates: []corev1.PodSchedulingGate{{Name: tekton.SchedulingGate}}},
 	}}
-	hasRun := tektonv1.TaskRunStatusFields{Steps: []tektonv1.StepState{{Name: "step"}}}
+	listed := tektonv1.TaskRunStatusFields{Steps: []tektonv1.StepState{{Name: "step"}}}
+	hasRun := tektonv1.TaskRunStatusFields{Steps: []tektonv1.StepState{{Name: "step", ContainerState: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}}
 	retried := tektonv1.TaskRunStatusFields{Steps: hasRun.Steps, RetriesStatus: tektonv1.RetriesStatus{{}}}
 	resuming := facts{pods: gated, topUps: topUp(elasticapi.TopUpResume)}
 	for name, tc := range map[string]struct {
@@ -96,7 +97,7 @@ func TestMembersOfATask(t *testing.T) {
 		"one lacks quota":          {facts: facts{topUps: topUp("ready")}, state: waiting, detail: "1 waiting, 1 running, 1 held, needs cpu=1"},
 		"a retry's Pod":            {facts: facts{pods: gated}, first: retried, state: held, detail: "3 held"},
 		"interrupted":              {facts: facts{pods: gated, events: said(diagnosis.ReasonInterrupted, "Pod a-pod was stopped")}, state: interrupted, detail: "1 interrupted, 2 held"},
-		"gated, and never stopped": {facts: resuming, state: waiting, detail: "1 waiting, 2 held, needs cpu=1"},
+		"gated, and never stopped": {facts: resuming, first: listed, state: waiting, detail: "1 waiting, 2 held, needs cpu=1"},
 		"after the event is gone":  {facts: resuming, first: hasRun, state: interrupted, detail: "1 interrupted, 2 held, needs cpu=1"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -125,8 +125,9 @@ func (f *facts) memberState(taskRun *tektonv1.TaskRun) string {
 		stopped := f.latest(func(event *corev1.Event) bool {
 			return event.Reason == diagnosis.ReasonInterrupted && strings.HasPrefix(event.Message, "Pod "+pod.Name+" ")
 		})
-		// The event expires. A gated Pod has no steps yet, so those in the status are an earlier Pod's.
-		if stopped != nil || plan.IsGated(pod) && len(taskRun.Status.Steps) > 0 && len(taskRun.Status.RetriesStatus) == 0 {
+		// The event expires. A gated Pod has started no step, so a step that has a state is an earlier Pod's.
+		hasRun := slices.ContainsFunc(taskRun.Status.Steps, func(step tektonv1.StepState) bool { return step.ContainerState != corev1.ContainerState{} })
+		if stopped != nil || plan.IsGated(pod) && hasRun && len(taskRun.Status.RetriesStatus) == 0 {
 			return interrupted
 		} else if plan.IsGated(pod) {
 			return held
