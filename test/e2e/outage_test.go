@@ -50,6 +50,7 @@ var _ = ginkgo.Describe("An outage", func() {
 		gomega.Expect(ns.Create(ctx, ns.run("new", task("a", "")).Obj())).To(gomega.MatchError(gomega.ContainSubstring("failed calling webhook")))
 		ns.expectNoStart(run, "first", "flaky")
 		gomega.Expect(ns.started(graceful, "")).To(gomega.BeEmpty(), "the affinity assistant waits too")
+		ns.expectExplained(run, "manager does not answer", "each +held")
 
 		must(ns.Start(ctx, sandbox.Kueue))
 		ns.finish(run, "flaky", "each", "each", "each", "each")

@@ -64,7 +64,7 @@ func NewExplainCmd(getter clientgetter.ClientGetter, streams genericiooptions.IO
 }
 
 func explainRun(ctx context.Context, getter clientgetter.ClientGetter, warnings io.Writer, name string) (*Explanation, error) {
-	r, err := newReader(getter, warnings)
+	r, err := newReader(ctx, getter, warnings)
 	if err != nil {
 		return nil, err
 	}

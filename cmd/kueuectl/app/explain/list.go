@@ -49,6 +49,7 @@ func NewListCmd(getter clientgetter.ClientGetter, streams genericiooptions.IOStr
 		},
 	}
 	o.printFlags.AddFlags(cmd)
+	cmd.Flags().Lookup("output").Usage += " With wide, the table also has the worker and the reason."
 	flags.AddAllNamespacesFlagVar(cmd, &o.allNamespaces)
 	cmd.Flags().StringVarP(&o.selectors.LabelSelector, "selector", "l", "", "List only the runs whose labels match.")
 	cmd.Flags().StringVar(&o.selectors.FieldSelector, "field-selector", "", "List only the runs whose fields match.")
@@ -58,7 +59,7 @@ func NewListCmd(getter clientgetter.ClientGetter, streams genericiooptions.IOStr
 }
 
 func (o *listOptions) run(ctx context.Context, getter clientgetter.ClientGetter, clock clock.Clock) error {
-	r, err := newReader(getter, o.ErrOut)
+	r, err := newReader(ctx, getter, o.ErrOut)
 	if err != nil {
 		return err
 	}

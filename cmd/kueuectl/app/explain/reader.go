@@ -10,6 +10,7 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -43,7 +44,7 @@ type reader struct {
 	lines     map[client.ObjectKey]map[string]*visibility.PendingWorkload
 }
 
-func newReader(getter clientgetter.ClientGetter, warnings io.Writer) (*reader, error) {
+func newReader(ctx context.Context, getter clientgetter.ClientGetter, warnings io.Writer) (*reader, error) {
 	r := &reader{
 		warnings: warnings, workloads: map[types.UID]*kueue.Workload{}, topUps: map[types.UID][]kueue.Workload{}, events: map[types.UID][]corev1.Event{},
 		names: map[types.UID]string{}, queues: map[client.ObjectKey]*diagnosis.Queue{}, lines: map[client.ObjectKey]map[string]*visibility.PendingWorkload{},
@@ -59,6 +60,10 @@ func newReader(getter clientgetter.ClientGetter, warnings io.Writer) (*reader, e
 	r.visibility = clientset.VisibilityV1beta2().RESTClient()
 	if r.namespace, _, err = getter.ToRawKubeConfigLoader().Namespace(); err != nil {
 		return nil, err
+	}
+	// The manager serves this API. While it is down, nothing records why a task waits.
+	if apierrors.IsServiceUnavailable(r.visibility.Get().Do(ctx).Error()) {
+		fmt.Fprintln(warnings, "Warning: Kueue's manager does not answer. See that it is running: while it is down, no run or task starts.")
 	}
 	r.Client, err = runclient.New(config)
 	return r, err
