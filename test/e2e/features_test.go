@@ -42,7 +42,7 @@ var _ = ginkgo.Describe("Kueue's features", func() {
 	ginkgo.It("says that a priority class is missing", func() {
 		ns.queue("cpu=1")
 		run := ns.submit(ns.quickRun("run", task("a", "cpu=1")).Label(constants.WorkloadPriorityClassLabel, ns.name))
-		ns.expectEvent(run, "Blocked", ns.name)
+		ns.expectEvent(run, "Blocked", ns.name+`" not found; create that class`)
 		ns.create(utiltestingapi.MakeWorkloadPriorityClass(ns.name).Obj())
 		ns.expectSuccess(run)
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -78,6 +79,11 @@ func asRefusal(err error) *refusal {
 	return found
 }
 
+func lacksPriorityClass(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(status) && status.ErrStatus.Details != nil && strings.HasSuffix(status.ErrStatus.Details.Kind, "PriorityClass")
+}
+
 // report tells the run's owner what it waits for, and fails a run that has nothing left to wait for.
 // It returns when to look again, or the error to retry on.
 func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, readErr, writeErr error) (time.Duration, error) {
@@ -99,6 +105,11 @@ func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, read
 		}
 		// A request that Tekton made is not in our cache, and wakes nobody.
 		return 5 * time.Second, writeErr
+	case lacksPriorityClass(writeErr):
+		m.cause = diagnosis.Blocked
+		r.event(job.run, m, corev1.EventTypeWarning, reasonBlocked, err.Error()+"; create that class, or have the run name one that exists")
+		// Nothing wakes the run when the class appears, and an error would back off for minutes.
+		return policyCheckInterval, nil
 	case err != nil:
 		m.cause = diagnosis.Blocked
 		r.event(job.run, m, corev1.EventTypeWarning, reasonBlocked, err.Error())
