@@ -102,7 +102,7 @@ func (b *burst) summarize(ctx context.Context) error {
 			problems = append(problems, fmt.Errorf("%s failed: %s: %s", runs.Items[i].Name, condition.Reason, condition.Message))
 		}
 	}
-	fmt.Printf("\n%d of %d runs succeeded, with %d Pods. Measured from the Pods:\n\n", len(runs.Items)-len(problems), len(runs.Items), len(b.meter.Pods()))
+	fmt.Printf("\n%d of %d runs succeeded, with %d Pods. The last column is measured from the Pods.\n\n", len(runs.Items)-len(problems), len(runs.Items), len(b.meter.Pods()))
 
 	peak := b.meter.Peak()
 	if peak == nil {
@@ -111,7 +111,7 @@ func (b *burst) summarize(ctx context.Context) error {
 	peak[tekton.RunResource] = *resource.NewQuantity(int64(b.meter.PeakRuns()), resource.DecimalSI)
 	demand := utilresource.MergeResourceListKeepFirst(b.demand, corev1.ResourceList{tekton.RunResource: *resource.NewQuantity(int64(b.size), resource.DecimalSI)})
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "  RESOURCE\tTHE WHOLE BURST\tQUOTA\tMOST AT ONCE")
+	fmt.Fprintln(table, "  RESOURCE\tSUM OF ALL TASKS\tQUOTA\tMOST AT ONCE")
 	verdict := "The Pods never exceeded the quota."
 	for _, name := range slices.Sorted(maps.Keys(b.quota)) {
 		fmt.Fprintf(table, "  %s\t%s\t%s\t%s\n", name, format(demand[name]), format(b.quota[name]), format(peak[name]))
