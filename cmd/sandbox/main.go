@@ -68,6 +68,7 @@ func newUp() *cobra.Command {
 				return err
 			}
 			fmt.Printf("# Ready in %.0f s. The kubelet is simulated: no container runs.\n", time.Since(start).Seconds())
+			fmt.Printf("# Kueue's metrics are at %s\n", s.KueueMetricsURL())
 			fmt.Printf("export KUBECONFIG='%s'\n", strings.ReplaceAll(s.Kubeconfigs(), "'", `'\''`))
 			return nil
 		},
