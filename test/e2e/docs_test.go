@@ -16,21 +16,27 @@ func example(name string) string {
 }
 
 var _ = ginkgo.Describe("The docs", func() {
-	ginkgo.It("have a partial preemption example that works as the page says", func() {
+	ginkgo.DescribeTable("have a partial preemption example that works as the page says", func(file, kind, borrower string) {
 		ns := shared.newNamespace()
 		apply := func(name string) {
 			gomega.Expect(ns.kubectl("apply", "-f", example("partial-preemption/"+name))).To(gomega.ContainSubstring("created"))
 		}
 		apply("queues.yaml")
-		apply("borrower.yaml")
-		ns.awaitLive("frames", 10)
+		apply(file)
+		ns.awaitLive(borrower, 10)
 		apply("owner.yaml")
 		ns.awaitLive("report", 2)
 		gomega.Expect(ns.kubectl("get", "events", "--field-selector", "reason=PartiallyPreempted")).To(gomega.ContainSubstring("takes 2 Pod(s)"))
 		gomega.Expect(ns.kubectl("delete", "job", "report")).To(gomega.ContainSubstring("deleted"))
-		ns.awaitLive("frames", 10)
-		ns.expectStopped("frames", 2)
-	})
+		ns.awaitLive(borrower, 10)
+		ns.expectStopped(borrower, 2)
+		// Both borrow from the same ClusterQueue.
+		gomega.Expect(ns.kubectl("delete", kind, borrower)).To(gomega.ContainSubstring("deleted"))
+		ns.awaitLive(borrower, 0)
+	},
+		ginkgo.Entry("for a Job", "borrower.yaml", "job", "frames"),
+		ginkgo.Entry("for a run", "borrower-run.yaml", "pipelinerun", "shards"),
+	)
 
 	ginkgo.It("have a PipelineRun example that works as the page says", func() {
 		ns := shared.newNamespace()

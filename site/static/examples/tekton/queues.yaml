@@ -6,7 +6,7 @@ metadata:
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
-  name: pipelines
+  name: cluster-queue
 spec:
   namespaceSelector: {}
   resourceGroups:
@@ -33,4 +33,4 @@ kind: LocalQueue
 metadata:
   name: user-queue
 spec:
-  clusterQueue: pipelines
+  clusterQueue: cluster-queue
