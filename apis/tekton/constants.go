@@ -25,7 +25,7 @@ const (
 	// ReleasedAtAnnotation says when a task's Pod got its quota.
 	ReleasedAtAnnotation = "kueue.x-k8s.io/released-at"
 
-	// SecondTryAnnotation marks a ResolutionRequest that repeats one whose params were refused.
+	// SecondTryAnnotation marks a ResolutionRequest that repeats one whose params were refused, and counts the refusals.
 	SecondTryAnnotation = "kueue.x-k8s.io/second-try"
 
 	// SchedulingGate keeps a run's Pod from being scheduled until the Workload holds quota for it.

@@ -177,20 +177,20 @@ spec: {steps: [{name: a, image: step, command: ["true"], resources: {requests: {
 		must(ns.patch(missing, `{"metadata":{"annotations":{"example.com/archived":"true"}}}`))
 	})
 
-	ginkgo.It("believes only a second refusal of the params, because the first may be another resolver's", func() {
+	ginkgo.It("believes a refusal of the params only once each of Tekton's resolvers can have made one", func() {
 		run := ns.submit(ns.run("run", testingrun.MakeRemoteTask("a", "nobody", param("x", "y"))))
-		for _, who := range []string{"first", "second"} {
+		for _, who := range []string{"git", "hub", "bundles", "cluster", "http", "nobody"} {
 			gomega.Eventually(func(g gomega.Gomega) {
 				var requests resolutionv1beta1.ResolutionRequestList
 				must(ns.List(ctx, &requests, client.InNamespace(ns.name)))
 				g.Expect(requests.Items).To(gomega.HaveLen(1))
 				request := &requests.Items[0]
 				g.Expect(request.IsDone()).To(gomega.BeFalse())
-				request.Status.MarkFailed("ResolutionFailed", "invalid resource request, says the "+who)
+				request.Status.MarkFailed("ResolutionFailed", "invalid resource request, says "+who)
 				g.Expect(ns.Status().Update(ctx, request)).To(gomega.Succeed())
 			}).Should(gomega.Succeed())
 		}
-		ns.expectFailure(run, "CouldntGetTask", "says the second")
+		ns.expectFailure(run, "CouldntGetTask", "says nobody")
 	})
 
 	ginkgo.It("fails the run at once when trying again cannot help", func() {

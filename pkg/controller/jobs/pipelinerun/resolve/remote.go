@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
@@ -22,6 +23,10 @@ import (
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 )
+
+// strayRefusals is how many resolvers come with Tekton. Each takes up every open request when it wins its lease,
+// and refuses the params of those meant for another. They win at different times, so each can spoil one try.
+const strayRefusals = 5
 
 // remote is a reference that goes through a resolver. Its request gets the name
 // that Tekton would give it, so Tekton later reuses the very content that was sized.
@@ -91,12 +96,13 @@ func (r *Resolver) submit(ctx context.Context, ref remote) error {
 		Permanent: strings.Contains(condition.Message, "invalid resource request"),
 		Message:   fmt.Sprintf("the %s resolver failed: %s", ref.resolver, condition.Message),
 	}
-	// Tekton's resolvers each take up every open request as they start, and refuse the params of the others.
-	if failure.Permanent && !r.RetryBefore.IsZero() && !metav1.HasAnnotation(request.ObjectMeta, tekton.SecondTryAnnotation) {
+	// Anything but a number counts as none.
+	refusals, _ := strconv.Atoi(request.Annotations[tekton.SecondTryAnnotation])
+	if failure.Permanent && !r.RetryBefore.IsZero() && refusals < strayRefusals {
 		if err := r.delete(ctx, &request); err != nil {
 			return err
 		}
-		metav1.SetMetaDataAnnotation(&wanted.ObjectMeta, tekton.SecondTryAnnotation, "true")
+		metav1.SetMetaDataAnnotation(&wanted.ObjectMeta, tekton.SecondTryAnnotation, strconv.Itoa(refusals+1))
 		return cmp.Or(client.IgnoreAlreadyExists(r.Writer.Create(ctx, wanted)), ErrInProgress)
 	}
 	// A failed request stays failed, and Tekton would reuse the failure.
