@@ -9,10 +9,10 @@ kueue:
         # Empty means the chart's version.
         tag: ""
         pullPolicy: IfNotPresent
-      # 5,000 queued runs of 18 tasks take 1.3 GiB.
+      # 5,000 queued runs of 18 tasks take 1.8 GiB when the manager restarts.
       resources:
-        requests: {memory: 1536Mi}
-        limits: {memory: 2Gi}
+        requests: {memory: 2Gi}
+        limits: {memory: 3Gi}
   managerConfig:
     # Adds (true) or removes (false) a framework.
     frameworks:

@@ -11,8 +11,8 @@ patches:
   patch: |
     - {op: replace, path: /spec/template/spec/containers/0/image, value: kueue-tekton}
     - {op: replace, path: /spec/template/spec/containers/0/imagePullPolicy, value: IfNotPresent}
-    - {op: replace, path: /spec/template/spec/containers/0/resources/requests/memory, value: 1536Mi}
-    - {op: replace, path: /spec/template/spec/containers/0/resources/limits/memory, value: 2Gi}
+    - {op: replace, path: /spec/template/spec/containers/0/resources/requests/memory, value: 2Gi}
+    - {op: replace, path: /spec/template/spec/containers/0/resources/limits/memory, value: 3Gi}
 - target: {kind: CustomResourceDefinition}
   patch: |
     - op: add
