@@ -3,7 +3,7 @@ kueue:
   controllerManager:
     manager:
       resources:
-        limits: {memory: 2Gi}
+        limits: {memory: 4Gi}
   managerConfig:
     frameworks:
       ray.io/rayservice: false
