@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 
+	"github.com/distribution/reference"
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -26,8 +27,8 @@ func main() {
 	}
 }
 
-func run(reference, destination string, folders []string) error {
-	tag, err := name.NewTag(reference)
+func run(image, destination string, folders []string) error {
+	tag, err := name.NewTag(image)
 	if err != nil {
 		return fmt.Errorf("IMAGE must be a repository in lower case, with no tag: %w", err)
 	}
@@ -51,8 +52,13 @@ func writeArchive(path string, tag name.Tag, index v1.ImageIndex) error {
 	if err != nil {
 		return err
 	}
+	// containerd stores the name as it is given, and the kubelet looks for it with the default registry filled in.
+	full, err := reference.ParseNormalizedNamed(tag.String())
+	if err != nil {
+		return err
+	}
 	// containerd and Docker name what they load after the first; other tools go by the second.
-	names := map[string]string{"io.containerd.image.name": tag.String(), "org.opencontainers.image.ref.name": tag.TagStr()}
+	names := map[string]string{"io.containerd.image.name": full.String(), "org.opencontainers.image.ref.name": tag.TagStr()}
 	if err := folder.AppendIndex(index, layout.WithAnnotations(names)); err != nil {
 		return err
 	}
