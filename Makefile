@@ -1,4 +1,4 @@
-# Needs only Go, git and make. "make help" lists the targets.
+# Needs only Go, git and make, apart from the targets that use a real node. "make help" lists the targets.
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DELETE_ON_ERROR:
@@ -49,13 +49,22 @@ package_image := ./image
 package_kuberay := ./kuberay
 package_jobset := sigs.k8s.io/jobset
 package_stock-kueue := sigs.k8s.io/kueue/cmd/kueue
+TEKTON_HELPERS := $(addprefix bin/node/,entrypoint nop sidecarlogresults workingdirinit)
 package_of = $(or $(package_$(1)),$(if $(filter tekton-%,$(1)),github.com/tektoncd/pipeline/cmd/$(1:tekton-%=%),k8s.io/kubernetes/cmd/$(1)))
 
-.PHONY: bin manager clean
+.PHONY: bin node manager clean
 bin: $(CLUSTER) manager bin/share/kueue.yaml bin/share/tekton bin/share/kuberay.yaml bin/share/jobset.yaml bin/share/multikueue ## Build kueue, kueuectl, sandbox, kubectl and the cluster's programs into bin/.
 
 $(CLUSTER) $(GENERATORS) bin/stock-kueue bin/helm bin/image: hack/tools/go.mod hack/tools/go.sum
 	@hack/build.sh hack/tools $(@F) $(call package_of,$(@F))
+
+node: bin/node/kubelet $(TEKTON_HELPERS) ## Put the programs of "sandbox up --real-node" into bin/node. Needs apt-get and micromamba, and installs nothing.
+
+bin/node/kubelet:
+	@hack/node-programs.sh
+
+$(TEKTON_HELPERS): hack/tools/go.mod hack/tools/go.sum
+	@hack/build.sh hack/tools node/$(@F) github.com/tektoncd/pipeline/cmd/$(@F)
 
 bin/kuberay: hack/tools/kuberay/main.go
 bin/image: $(wildcard hack/tools/image/*.go)
@@ -86,6 +95,10 @@ bin/share/tekton: hack/tools/go.mod
 	@stages="$(call tool_module,sigs.k8s.io/kwok,Dir)/kustomize/stage"; \
 		cp -f "$$stages/node/fast/node-initialize.yaml" "$$stages/pod/fast/pod-ready.yaml" $(@D)
 	@chmod -R u+w $(@D)
+
+bin/share/tekton-examples: hack/tools/go.mod
+	@rm -rf $@ && mkdir -p $(@D)
+	@cp -R "$(call tool_module,github.com/tektoncd/pipeline,Dir)/examples/v1" $@ && chmod -R u+w $@
 
 bin/share/kuberay.yaml: hack/tools/go.mod
 	@mkdir -p $(@D)
@@ -129,16 +142,20 @@ site: bin/hugo ## Build the site into dist/site, and check its links. To browse 
 
 ##@ Try and test
 
+REAL_NODE := $(filter real Real REAL,$(NODE))
 # The shell reads the folder from the environment, so that any name is safe.
-PIPELINE ?= examples/web-service
+PIPELINE ?= $(if $(REAL_NODE),examples/real-work,examples/web-service)
 export PIPELINE
 RUNS ?= 10
 
 .PHONY: demo demo-input
-demo: demo-input bin ## Send a burst through a queue, and shrink a run and a Job, on a local cluster. PIPELINE=<folder> and RUNS=<n> choose the burst.
-	@bin/demo -pipeline "$${PIPELINE/#\~/$$HOME}" -runs "$(RUNS)"
+demo: demo-input bin $(if $(REAL_NODE),node) ## Send a burst through a queue on a local cluster. PIPELINE=<folder> and RUNS=<n> choose the burst, and NODE=real runs its containers.
+	@bin/demo $(if $(REAL_NODE),-real-node) -pipeline "$${PIPELINE/#\~/$$HOME}" -runs "$(RUNS)"
 
 demo-input:
+ifeq ($(origin NODE),command line)
+	@test -n "$(REAL_NODE)$(filter simulated,$(NODE))" || { echo "NODE must be real or simulated" >&2; exit 1; }
+endif
 	@test -e "$${PIPELINE/#\~/$$HOME}" || { echo "PIPELINE=$$PIPELINE does not exist; name a folder of Tekton YAML" >&2; exit 1; }
 	@test -x bin/kube-apiserver || echo "The first build compiles Kubernetes, Tekton and Kueue. It takes about 15 minutes on two cores."
 
@@ -148,7 +165,7 @@ GO_TEST := go test -vet=off
 PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/config pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
 	pkg/controller/admissionchecks/multikueue pkg/visibility/... cmd/kueuectl/app/list pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
 
-.PHONY: test test-unit test-upstream test-e2e test-long test-multikueue test-install soak test-export conformance bench lint
+.PHONY: test test-unit test-upstream test-e2e test-long test-multikueue test-install test-node test-ci soak test-export conformance bench lint
 test: test-unit test-upstream test-e2e ## Run test-unit, test-upstream and test-e2e.
 
 test-unit: apply ## Run the tests that need no cluster.
@@ -158,10 +175,10 @@ test-upstream: apply $(addprefix bin/,etcd kube-apiserver kubectl) ## Run upstre
 	$(GO_TEST) $(PATCHED_PACKAGES)
 	go run ./test/conformance -gates on -focus 'singlecluster/(conversion|controller/jobs/raycluster)$$'
 
-E2E := $(GO_TEST) -count=1 -timeout=$(if $(filter soak,$@),0,40m) -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
+E2E := $(GO_TEST) -count=1 -timeout=$(if $(filter soak,$@),0,60m) -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
 
-test-e2e: bin ## Run the end-to-end tests on a sandbox, except those of the next four targets. FOCUS=<regexp> chooses among all.
-	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS",-ginkgo.label-filter='!long && !multikueue && !install && !soak')
+test-e2e: bin ## Run the end-to-end tests on a sandbox, except those of the next four targets and of soak. FOCUS=<regexp> chooses among all that need no real node.
+	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS" -ginkgo.label-filter='!node',-ginkgo.label-filter='!long && !multikueue && !install && !node && !soak')
 
 test-long: bin ## Run the slower end-to-end tests.
 	$(E2E) -ginkgo.label-filter=long
@@ -169,10 +186,20 @@ test-long: bin ## Run the slower end-to-end tests.
 test-multikueue: bin ## Run the end-to-end tests with a hub and two workers.
 	$(E2E) -ginkgo.label-filter=multikueue
 
-test-install: bin bin/stock-kueue bin/share/stock ## Install, upgrade and uninstall what "make dist" makes. FOCUS=<regexp> chooses some.
+.PHONY: test-dist
+test-dist:
 	@$(MAKE) --no-print-directory dist DIST=bin/dist IMAGE=kueue-tekton ARCH=$$(go env GOARCH)
+
+test-install: bin bin/stock-kueue bin/share/stock test-dist ## Install, upgrade and uninstall what "make dist" makes. FOCUS=<regexp> chooses some.
 	go -C hack/tools test -vet=off ./image
 	$(E2E) -ginkgo.label-filter=install $(if $(FOCUS),-ginkgo.focus="$$FOCUS")
+
+test-node: node bin bin/share/tekton-examples test-dist ## Run the tests that need real containers, as root. FOCUS=<regexp> chooses some.
+	$(E2E) -real-node -ginkgo.label-filter=node $(if $(FOCUS),-ginkgo.focus="$$FOCUS")
+
+test-ci: node bin test-dist ## Run a short choice from the four targets above, as root.
+	$(E2E) -ginkgo.label-filter='ci && !node'
+	$(E2E) -real-node -ginkgo.label-filter='ci && node'
 
 SEED ?= 1
 DURATION ?= 5m
@@ -186,7 +213,7 @@ test-export: export bin/kubectl ## Apply the exported series to pristine Kueue, 
 conformance: apply $(addprefix bin/,etcd kube-apiserver kubectl) ## Run upstream's unit and integration tests, with our gate off and then on. FOCUS=<regexp> chooses packages.
 	go run ./test/conformance -focus "$${FOCUS:-}"
 
-bench: bin bin/stock-kueue ## Measure beside Tekton with no queue, and beside stock Kueue. FOCUS=<regexp> chooses some.
+bench: bin bin/stock-kueue ## Measure beside Tekton with no queue, and beside stock Kueue. FOCUS=<regexp> chooses some. Those on a real node need "make node" and root.
 	$(GO_TEST) -timeout=120m -run='^$$' -bench="$${FOCUS:-.}" -benchtime=1x -v -p=1 ./pkg/scheduler/partial ./test/performance
 
 lint: apply bin/golangci-lint ## Run go vet and golangci-lint on our code.

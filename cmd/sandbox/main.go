@@ -1,4 +1,4 @@
-// Command sandbox runs Kubernetes, Tekton and Kueue as local processes, with a simulated kubelet.
+// Command sandbox runs Kubernetes, Tekton and Kueue as local processes, with a simulated or a real kubelet.
 package main
 
 import (
@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
+	"sigs.k8s.io/kueue/fork/internal/sandbox/node"
 )
 
 func main() {
@@ -32,18 +33,25 @@ func main() {
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:               "sandbox",
-		Short:             "Run Kubernetes, Tekton and Kueue as local processes, with a simulated kubelet",
+		Short:             "Run Kubernetes, Tekton and Kueue as local processes, with a simulated or a real kubelet",
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	const components = " kueue|tekton|apiserver|worker-N"
 	agent := onSandbox("agent", "", 0, func(ctx context.Context, s *sandbox.Sandbox, _ string) error { return s.RunAgent(ctx) })
-	agent.Hidden = true
-	root.AddCommand(newUp(), agent,
+	realNode := onSandbox("node", "", 0, func(ctx context.Context, s *sandbox.Sandbox, _ string) error { return s.Node.Run(ctx) })
+	agent.Hidden, realNode.Hidden = true, true
+	root.AddCommand(newUp(), agent, realNode,
 		onSandbox("stop"+components, "Kill a component with SIGKILL", 1,
-			func(_ context.Context, s *sandbox.Sandbox, component string) error { return s.Stop(component) }),
+			func(_ context.Context, s *sandbox.Sandbox, component string) error {
+				return s.Stop(strings.ToLower(component))
+			}),
 		onSandbox("start"+components, "Start a component and wait until it is ready", 1,
-			func(ctx context.Context, s *sandbox.Sandbox, component string) error { return s.Start(ctx, component) }),
+			func(ctx context.Context, s *sandbox.Sandbox, component string) error {
+				return s.Start(ctx, strings.ToLower(component))
+			}),
+		onSandbox("load ARCHIVE", "Give the real node the images of an OCI or Docker archive", 1,
+			func(ctx context.Context, s *sandbox.Sandbox, archive string) error { return s.LoadImage(ctx, archive) }),
 		onSandbox("down", "Kill every process and keep the logs", 0,
 			func(_ context.Context, s *sandbox.Sandbox, _ string) error { return s.Down() }),
 	)
@@ -67,7 +75,11 @@ func newUp() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			fmt.Printf("# Ready in %.0f s. The kubelet is simulated: no container runs.\n", time.Since(start).Seconds())
+			kubelet := "The kubelet is simulated: no container runs."
+			if options.RealNode {
+				kubelet = "Pods run on a real node, which has the images " + node.BusyboxImage + " and " + node.BashImage + "."
+			}
+			fmt.Printf("# Ready in %.0f s. %s\n", time.Since(start).Seconds(), kubelet)
 			fmt.Printf("# Kueue's metrics are at %s\n", s.KueueMetricsURL())
 			fmt.Printf("export KUBECONFIG='%s'\n", strings.ReplaceAll(s.Kubeconfigs(), "'", `'\''`))
 			return nil
@@ -77,6 +89,7 @@ func newUp() *cobra.Command {
 	cmd.Flags().StringVar(&options.Config, "config", "", "a Kueue Configuration to lay over the default one")
 	cmd.Flags().StringVar(&options.Kueue, "kueue", "", "a manager binary to run instead of bin/kueue")
 	cmd.Flags().BoolVar(&options.WithoutTekton, "without-tekton", false, `leave Tekton and its CRDs out until "start tekton"`)
+	cmd.Flags().BoolVar(&options.RealNode, "real-node", false, `add a real kubelet, and cordon the simulated nodes; needs root and "make node"`)
 	cmd.Flags().IntVar(&options.Workers, "workers", 0, "how many worker clusters to start, with this one as their MultiKueue hub")
 	cmd.Flags().IntVar(&options.Owner, "owner-pid", 0, "bring the sandbox down when this process ends")
 	return cmd
@@ -94,7 +107,7 @@ func onSandbox(use, short string, args int, run func(context.Context, *sandbox.S
 			if err != nil {
 				return err
 			}
-			return run(cmd.Context(), s, strings.ToLower(strings.Join(args, "")))
+			return run(cmd.Context(), s, strings.Join(args, ""))
 		},
 	}
 	requireDir(cmd, &dir)

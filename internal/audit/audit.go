@@ -29,6 +29,8 @@ type Pod struct {
 	Schedulable time.Time
 	// Stopping is when it was told to stop, or zero.
 	Stopping time.Time
+	// Exited is when none of its containers was left running, or zero. A real kubelet reports the Pod's end a little later.
+	Exited time.Time
 	// Ended is when it finished or was gone, or zero.
 	Ended time.Time
 }
@@ -104,6 +106,10 @@ func (m *Meter) record(object any, gone bool, now time.Time) {
 	}
 	if pod.Stopping.IsZero() && seen.DeletionTimestamp != nil {
 		pod.Stopping = now
+	}
+	if statuses := seen.Status.ContainerStatuses; pod.Exited.IsZero() && len(statuses) > 0 &&
+		!slices.ContainsFunc(statuses, func(status corev1.ContainerStatus) bool { return status.State.Terminated == nil }) {
+		pod.Exited = now
 	}
 	if pod.Ended.IsZero() && (gone || utilpod.IsTerminated(seen)) {
 		pod.Ended = now

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log"
+	"os"
 	"syscall"
 	"time"
 
@@ -27,13 +28,16 @@ func (s *Sandbox) RunAgent(ctx context.Context) error {
 		return err
 	}
 	go wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := provisionVolumes(ctx, c); err != nil {
+		if err := s.provisionVolumes(ctx, c); err != nil {
 			log.Print(err)
 		}
 	}, time.Second)
 	go wait.UntilWithContext(ctx, s.tickLog, logInterval)
-	if s.WithoutKueue {
-		go func() { log.Print(proxyServices(c)) }()
+	if s.proxiesServices() {
+		go func() { log.Print(s.proxyServices(c)) }()
+	}
+	if s.RealNode {
+		go s.relayAPIServer(ctx)
 	}
 	processes := map[string]process{}
 	_ = wait.PollUntilContextCancel(ctx, 250*time.Millisecond, true, func(context.Context) (bool, error) {
@@ -54,7 +58,7 @@ func (s *Sandbox) RunAgent(ctx context.Context) error {
 }
 
 // provisionVolumes keeps one volume for each claim, of whatever class it names. Kubernetes does the binding.
-func provisionVolumes(ctx context.Context, c client.WithWatch) error {
+func (s *Sandbox) provisionVolumes(ctx context.Context, c client.WithWatch) error {
 	claims, err := c.Watch(ctx, &corev1.PersistentVolumeClaimList{})
 	if err != nil {
 		return err
@@ -66,13 +70,23 @@ func provisionVolumes(ctx context.Context, c client.WithWatch) error {
 		case ok && event.Type == watch.Deleted:
 			err = client.IgnoreNotFound(c.Delete(ctx, volumeFor(claim)))
 		case ok && claim.Spec.VolumeName == "":
-			err = client.IgnoreAlreadyExists(c.Create(ctx, volumeFor(claim)))
+			volume := volumeFor(claim)
+			err = errors.Join(s.makeVolumeDir(volume), client.IgnoreAlreadyExists(c.Create(ctx, volume)))
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// makeVolumeDir lets any user of a real container write to the volume. Its files go when the node does.
+func (s *Sandbox) makeVolumeDir(volume *corev1.PersistentVolume) error {
+	if s.Node == nil {
+		return nil
+	}
+	dir := s.Node.Path(volume.Spec.HostPath.Path)
+	return errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o777))
 }
 
 func volumeFor(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
@@ -86,7 +100,7 @@ func volumeFor(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolume {
 			StorageClassName: ptr.Deref(claim.Spec.StorageClassName, ""),
 			ClaimRef:         &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
-				HostPath: &corev1.HostPathVolumeSource{Path: "/simulated/" + name},
+				HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/volumes/" + name},
 			},
 		},
 	}

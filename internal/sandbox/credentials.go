@@ -5,6 +5,7 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"errors"
+	"net"
 	"os"
 
 	"k8s.io/client-go/rest"
@@ -13,6 +14,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sigs.k8s.io/kueue/fork/internal/sandbox/node"
 )
 
 const (
@@ -25,7 +28,7 @@ const (
 )
 
 func (s *Sandbox) writeCredentials() error {
-	cert, key, err := certutil.GenerateSelfSignedCertKey("127.0.0.1", nil, []string{"localhost"})
+	cert, key, err := certutil.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{net.ParseIP(node.Address), net.ParseIP(node.APIServerAddress)}, []string{"localhost"})
 	if err != nil {
 		return err
 	}

@@ -48,6 +48,7 @@ func (s *Sandbox) startAPIServer(ctx context.Context) error {
 		"--service-account-issuer=https://sandbox.invalid",
 		"--service-account-key-file="+signingKeyFile, "--service-account-signing-key-file="+signingKeyFile,
 		"--kubelet-preferred-address-types=InternalIP", "--kubelet-certificate-authority="+servingCertFile,
+		"--kubelet-client-certificate="+proxyCertFile, "--kubelet-client-key="+proxyKeyFile,
 		// With these it vouches for its users to Kueue's visibility server.
 		"--proxy-client-cert-file="+proxyCertFile, "--proxy-client-key-file="+proxyKeyFile, "--requestheader-client-ca-file="+proxyCertFile,
 		"--requestheader-username-headers=X-Remote-User", "--requestheader-group-headers=X-Remote-Group", "--requestheader-extra-headers-prefix=X-Remote-Extra-",
@@ -85,7 +86,11 @@ func (s *Sandbox) startControllerManager(ctx context.Context) error {
 	if s.WithoutKueue {
 		controllers += ",endpointslice,ttl-after-finished"
 	}
-	if err := s.spawn(s.controlLoop(controllerManagerName, "--controllers="+controllers)); err != nil {
+	if s.RealNode {
+		// A real kubelet starts no Pod without the ConfigMap that this one makes.
+		controllers += ",root-ca-certificate-publisher-controller"
+	}
+	if err := s.spawn(s.controlLoop(controllerManagerName, "--controllers="+controllers, "--root-ca-file="+servingCertFile)); err != nil {
 		return err
 	}
 	c, err := s.Client()

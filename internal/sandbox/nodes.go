@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"sigs.k8s.io/kueue/fork/internal/sandbox/node"
 )
 
 // The node pools. A node's name is its pool and a number.
@@ -24,7 +27,10 @@ const (
 )
 
 //go:embed stages.yaml
-var stages []byte
+var stages string
+
+// stopping is a query for a Pod that is deleted, or whose deadline is up.
+const stopping = `(.metadata.deletionTimestamp != null or .status.startTime != null and .spec.activeDeadlineSeconds != null and (.status.startTime | fromdate) + .spec.activeDeadlineSeconds <= now + 1)`
 
 // Pods that share an affinity assistant all go to one node, so each node is large by itself.
 var nodeCapacity = corev1.ResourceList{
@@ -39,11 +45,16 @@ var nodeCapacity = corev1.ResourceList{
 }
 
 func (s *Sandbox) startNodes(ctx context.Context) error {
-	if err := errors.Join(os.WriteFile(s.state("stages.yaml"), stages, 0o600), s.writeLogsConfig()); err != nil {
+	filled := strings.NewReplacer("STOPPING", stopping, "NOP_IMAGE", node.HelperImage("nop")).Replace(stages)
+	if err := errors.Join(os.WriteFile(s.state("stages.yaml"), []byte(filled), 0o600), s.writeLogsConfig()); err != nil {
 		return err
 	}
+	managed := "--manage-all-nodes"
+	if s.RealNode {
+		managed = "--manage-nodes-with-label-selector=" + PoolLabel
+	}
 	err := s.spawn(s.controlLoop("scheduler"), program{name: kwokName, path: s.binary("kwok"), args: []string{
-		"--kubeconfig=" + s.Kubeconfig(), "--manage-all-nodes", "--cidr=10.244.0.1/16", "--config=stages.yaml",
+		"--kubeconfig=" + s.Kubeconfig(), managed, "--cidr=10.244.0.1/16", "--config=stages.yaml",
 		"--config=" + s.share("node-initialize.yaml"), "--config=" + s.share("pod-ready.yaml"), "--config=" + logsConfigFile,
 		"--node-ip=127.0.0.1", "--node-port=" + s.port(kubeletPort), "--server-address=" + s.address(kubeletPort),
 		"--tls-cert-file=" + servingCertFile, "--tls-private-key-file=" + servingKeyFile,
@@ -62,6 +73,7 @@ func (s *Sandbox) startNodes(ctx context.Context) error {
 				ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
 					PoolLabel: pool, corev1.LabelHostname: name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64",
 				}},
+				Spec:   corev1.NodeSpec{Unschedulable: s.RealNode},
 				Status: corev1.NodeStatus{Capacity: nodeCapacity.DeepCopy(), Allocatable: nodeCapacity.DeepCopy()},
 			})
 			if err != nil {
@@ -75,10 +87,19 @@ func (s *Sandbox) startNodes(ctx context.Context) error {
 			return err
 		}
 		for i := range nodes.Items {
-			if !slices.ContainsFunc(nodes.Items[i].Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady }) {
-				return fmt.Errorf("node %s is not ready", nodes.Items[i].Name)
+			if err := checkReady(&nodes.Items[i]); err != nil {
+				return err
 			}
 		}
 		return nil
 	})
+}
+
+func checkReady(object *corev1.Node) error {
+	if !slices.ContainsFunc(object.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	}) {
+		return fmt.Errorf("node %s is not ready", object.Name)
+	}
+	return nil
 }

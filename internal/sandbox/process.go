@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"sigs.k8s.io/kueue/fork/internal/sandbox/node"
 )
 
 // A program holds a lock on its pid file for as long as it lives. Unlike a bare pid,
@@ -20,6 +22,8 @@ type program struct {
 	path string
 	args []string
 	env  []string
+	// isolated gives it the namespaces of a real node.
+	isolated bool
 	// exited, if set, gets the exit code.
 	exited func(int)
 }
@@ -62,6 +66,9 @@ func (s *Sandbox) spawnOne(p program) error {
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.ExtraFiles = []*os.File{pidFile}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if p.isolated {
+		node.UseNewNamespaces(cmd.SysProcAttr)
+	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}

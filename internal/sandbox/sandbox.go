@@ -1,5 +1,5 @@
-// Package sandbox runs a cluster as local processes: Kubernetes, Tekton and Kueue are real,
-// and KWOK plays the kubelet, so no container ever runs.
+// Package sandbox runs a cluster as local processes. Kubernetes, Tekton and Kueue are real.
+// KWOK plays the kubelet, so no container runs, unless the sandbox has a real node.
 package sandbox
 
 import (
@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"sigs.k8s.io/kueue/fork/internal/sandbox/node"
 )
 
 // The annotations that script a simulated Pod. They reach it from its Task or its PipelineRun.
@@ -25,6 +27,12 @@ const (
 	ExitCodeAnnotation = "sandbox.kueue.x-k8s.io/exit-code"
 	// MessageAnnotation is the termination message, through which Tekton receives results.
 	MessageAnnotation = "sandbox.kueue.x-k8s.io/termination-message"
+	// WaitingAnnotation keeps the Pod's steps from starting. It is their reason to wait, such as ImagePullBackOff.
+	WaitingAnnotation = "sandbox.kueue.x-k8s.io/waiting"
+	// OOMAnnotation, if "true", has the first step killed for its memory after the duration. The later steps wait for it for ever.
+	OOMAnnotation = "sandbox.kueue.x-k8s.io/oom-killed"
+	// StopAnnotation is how long the Pod takes to stop, 2s by default.
+	StopAnnotation = "sandbox.kueue.x-k8s.io/stop-duration"
 )
 
 // The components that can be stopped and started.
@@ -50,6 +58,8 @@ type Options struct {
 	WithoutTekton bool
 	// WithoutKueue leaves Kueue out, so that it can be installed as on a real cluster. See RunContainers.
 	WithoutKueue bool
+	// RealNode adds a real kubelet, and cordons the simulated nodes.
+	RealNode bool
 	// Workers is how many further clusters the sandbox is a MultiKueue hub for.
 	Workers int
 	// SparesCPU trades memory and Tekton's routine log lines for CPU time.
@@ -64,6 +74,8 @@ type Sandbox struct {
 	BasePort int
 	// Context names the context of its kubeconfig.
 	Context string
+	// Node is nil without Options.RealNode.
+	Node *node.Node
 }
 
 // Up starts a sandbox and returns when it is ready. If it fails, it leaves nothing running.
@@ -101,6 +113,9 @@ func (s *Sandbox) prepare() (err error) {
 	if s.Workers < 0 || s.Workers > MaxWorkers {
 		return fmt.Errorf("--workers %d: must be from 0 to %d", s.Workers, MaxWorkers)
 	}
+	if s.RealNode && s.Workers > 0 {
+		return errors.New("--real-node cannot be combined with --workers; leave one of them out")
+	}
 	for _, path := range []*string{&s.Dir, &s.Bin, &s.Config, &s.Kueue} {
 		if *path == "" {
 			continue
@@ -112,11 +127,16 @@ func (s *Sandbox) prepare() (err error) {
 	if _, err := os.Stat(s.share("kueue.yaml")); err != nil {
 		return fmt.Errorf("the cluster's programs are missing; run \"make bin\": %w", err)
 	}
+	if s.RealNode {
+		if s.Node, err = node.New(s.state(nodeName), s.binary(nodeName)); err != nil {
+			return err
+		}
+	}
 	if previous, err := Open(s.Dir); err == nil {
 		if slices.ContainsFunc(previous.started(), previous.alive) {
 			return fmt.Errorf("a sandbox is running in %s; bring it down or choose another folder", s.Dir)
 		}
-		if err := os.RemoveAll(s.state()); err != nil {
+		if err := errors.Join(previous.Down(), os.RemoveAll(s.state())); err != nil {
 			return err
 		}
 	} else if _, err := os.Stat(s.Kubeconfig()); err == nil {
@@ -165,6 +185,9 @@ func (s *Sandbox) bringUp(ctx context.Context) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	if !s.WithoutTekton {
 		group.Go(func() error { return s.startTekton(groupCtx) })
+	}
+	if s.RealNode {
+		group.Go(func() error { return s.startRealNode(groupCtx) })
 	}
 	if !s.WithoutKueue {
 		group.Go(func() error {
@@ -222,6 +245,9 @@ func (s *Sandbox) Stop(component string) error {
 // Down kills every process. The logs stay.
 func (s *Sandbox) Down() error {
 	errs := []error{s.kill(s.started()...), os.RemoveAll(s.state(etcdName))}
+	if s.Node != nil {
+		errs = append(errs, s.Node.Remove())
+	}
 	for _, name := range s.workerNames() {
 		// One that was never started has nothing to kill.
 		if worker, err := s.Worker(name); err == nil {

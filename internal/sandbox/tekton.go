@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sigs.k8s.io/kueue/fork/internal/sandbox/node"
 	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
 )
 
@@ -53,8 +54,8 @@ func (s *Sandbox) tektonProgram(name string, index int, namespace string, args .
 func (s *Sandbox) startTekton(ctx context.Context) error {
 	controller := s.tektonProgram(tektonControllerName, 0, TektonNamespace,
 		"-disable-ha", "-kube-api-qps=100", "-kube-api-burst=200", "-threads-per-controller=8", "-shell-image-win=simulated")
-	for _, image := range []string{"entrypoint", "nop", "shell", "sidecarlogresults", "workingdirinit"} {
-		controller.args = append(controller.args, "-"+image+"-image=simulated")
+	for _, helper := range append([]string{"shell"}, node.TektonHelpers...) {
+		controller.args = append(controller.args, "-"+helper+"-image="+node.HelperImage(helper))
 	}
 	// The resolvers have no flag that turns leader election off, so after a restart they wait out their old leases.
 	resolvers := s.tektonProgram(tektonResolversName, 1, TektonNamespace+"-resolvers", "-kube-api-qps=100", "-kube-api-burst=200")

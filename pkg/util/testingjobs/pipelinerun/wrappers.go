@@ -37,9 +37,12 @@ func Requests(list string) corev1.ResourceRequirements {
 	return corev1.ResourceRequirements{Requests: Resources(list)}
 }
 
+// Image is that of every step. The sandbox's real node has it.
+const Image = "localhost/busybox:1"
+
 // Step makes a step that Tekton can turn into a container without asking a registry.
 func Step(name string, resources corev1.ResourceRequirements) tektonv1.Step {
-	return tektonv1.Step{Name: name, Image: "step", Command: []string{"true"}, ComputeResources: resources}
+	return tektonv1.Step{Name: name, Image: Image, Command: []string{"true"}, ComputeResources: resources}
 }
 
 // TaskSpec makes a Task of one step.
