@@ -25,6 +25,12 @@ const (
 	// ReleasedAtAnnotation says when a task's Pod got its quota.
 	ReleasedAtAnnotation = "kueue.x-k8s.io/released-at"
 
+	// WithdrawnAtAnnotation says when a task's Pod was hidden from Tekton, to give its quota back.
+	WithdrawnAtAnnotation = "kueue.x-k8s.io/withdrawn-at"
+
+	// FailureAnnotation is on a run that Kueue failed while it was Pending, and holds the reason and the message.
+	FailureAnnotation = "kueue.x-k8s.io/failure"
+
 	// SecondTryAnnotation marks a ResolutionRequest that repeats one whose params were refused, and counts the refusals.
 	SecondTryAnnotation = "kueue.x-k8s.io/second-try"
 

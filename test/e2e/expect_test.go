@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"slices"
+	"time"
 
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/onsi/ginkgo/v2"
@@ -112,7 +113,9 @@ func (ns *namespace) expectSuccess(runs ...*tektonv1.PipelineRun) {
 
 func (ns *namespace) expectFailure(run *tektonv1.PipelineRun, reason, message string) {
 	ginkgo.GinkgoHelper()
-	gomega.Expect(ns.awaitEnd(run)).To(gomega.And(
+	gomega.Expect(ns.awaitEnd(run).IsFalse()).To(gomega.BeTrue(), "run %s does not fail", run.Name)
+	// Tekton may give its own words for the same fault first.
+	gomega.Eventually(ns.awaitEnd).WithArguments(run).WithTimeout(10 * time.Second).Should(gomega.And(
 		gomega.HaveField("Status", corev1.ConditionFalse), gomega.HaveField("Reason", reason), gomega.HaveField("Message", gomega.ContainSubstring(message)),
 	))
 }

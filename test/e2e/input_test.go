@@ -78,14 +78,14 @@ var _ = ginkgo.Describe("Bad input", func() {
 		gomega.Expect(run.Labels).To(gomega.HaveKey(constants.WorkloadPriorityClassLabel))
 	})
 
-	ginkgo.It("fails a queued run that Tekton no longer lets anybody start, and frees its quota", func() {
+	ginkgo.It("fails a queued run that the API server lets nobody start, and frees its quota", func() {
+		ns.refuseRelease("pipelineruns", testingrun.MakePipelineRun("run", ns.name, task("a", "")).SpecStatus(tektonv1.PipelineRunSpecStatusPending).Obj())
 		job := ns.occupy("1")
 		ns.awaitOccupant(job)
 		run := ns.submit(ns.quickRun("run", task("a", "cpu=1")).Timeout(3 * time.Second))
 		ns.workload(run)
-		ns.configureTekton(nil, map[string]string{"default-pod-template": "nodeSelector: {kubernetes.io/os: linux}"})
 		ns.vacate(job)
-		ns.expectFailure(run, "CouldntStart", "Tekton's defaults changed")
+		ns.expectFailure(run, "CouldntStart", "not this one")
 		ns.expectNothingLeft()
 	})
 })

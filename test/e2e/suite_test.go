@@ -3,6 +3,7 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"os"
 	"regexp"
 	"slices"
@@ -41,6 +42,12 @@ var (
 	install = ginkgo.Label("install")
 	// soak does the same for "make soak".
 	soak = ginkgo.Label("soak")
+	// realNode does the same for "make test-node".
+	realNode = ginkgo.Label("node")
+	// inCI chooses the specs of those targets that "make test-ci" runs.
+	inCI = ginkgo.Label("ci")
+
+	useRealNode = flag.Bool("real-node", false, "give the shared cluster a real node")
 )
 
 func TestE2E(t *testing.T) {
@@ -52,7 +59,7 @@ func TestE2E(t *testing.T) {
 	ginkgo.RunSpecs(t, "End to end")
 }
 
-var _ = ginkgo.BeforeSuite(func() { shared = startCluster("", false) })
+var _ = ginkgo.BeforeSuite(func() { shared = startClusterWith(sandbox.Options{RealNode: *useRealNode}, "") })
 
 var anyFailure bool
 

@@ -2,6 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
+- keep_spec.yaml
 - policies.yaml
 - role.yaml
 - role_binding.yaml
@@ -12,9 +13,10 @@ patches:
 replacements:
 - source:
     kind: MutatingWebhookConfiguration
+    name: kueue-mutating-webhook-configuration
     fieldPath: webhooks.[name=mpod.kb.io].matchConditions
   targets:
-  - select: {kind: MutatingWebhookConfiguration}
+  - select: {name: kueue-mutating-webhook-configuration}
     fieldPaths:
     - webhooks.[name=mstatefulset.kb.io].matchConditions
     options: {create: true}
@@ -25,9 +27,10 @@ replacements:
     options: {create: true}
 - source:
     kind: MutatingWebhookConfiguration
+    name: kueue-mutating-webhook-configuration
     fieldPath: webhooks.[name=mpod.kb.io].namespaceSelector
   targets:
-  - select: {kind: MutatingWebhookConfiguration}
+  - select: {name: kueue-mutating-webhook-configuration}
     fieldPaths:
     - webhooks.[name=mpipelinerun.kb.io].namespaceSelector
     options: {create: true}

@@ -22,6 +22,14 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - persistentvolumeclaims
+  - persistentvolumes
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
   - pods
   verbs:
   - delete
@@ -29,12 +37,6 @@ rules:
   - list
   - patch
   - watch
-- apiGroups:
-  - ""
-  resources:
-  - pods/log
-  verbs:
-  - get
 - apiGroups:
   - admissionregistration.k8s.io
   resourceNames:
@@ -45,6 +47,14 @@ rules:
   - mutatingadmissionpolicybindings
   verbs:
   - get
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - zz-kueue-keep-tekton-spec
+  resources:
+  - mutatingwebhookconfigurations
+  verbs:
+  - patch
 - apiGroups:
   - apiextensions.k8s.io
   resourceNames:

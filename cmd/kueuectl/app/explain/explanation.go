@@ -140,11 +140,12 @@ func (f *facts) waits() []diagnosis.Finding {
 			}
 		}
 		// Only the manager knows of these.
+		hasGatedPod := slices.ContainsFunc(f.pods, func(pod corev1.Pod) bool { return plan.IsGated(&pod) })
 		switch event := f.lastWord(); {
-		case event.Reason == diagnosis.ReasonResizing:
+		case event.Reason == diagnosis.ReasonResizing, event.Reason == diagnosis.ReasonWaitingForPod && hasGatedPod:
 			waits = append(waits, diagnosis.Finding{Kind: diagnosis.Draining, Cause: event.Message})
 		case event.Reason != diagnosis.ReasonBlocked && event.Reason != diagnosis.ReasonCannotStart:
-		case run.IsPending() || slices.ContainsFunc(f.pods, func(pod corev1.Pod) bool { return plan.IsGated(&pod) }):
+		case run.IsPending() || hasGatedPod:
 			waits = append(waits, diagnosis.Finding{Kind: diagnosis.Blocked, Cause: event.Message})
 		}
 		return waits

@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
-	utilpod "sigs.k8s.io/kueue/pkg/util/pod"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
@@ -76,6 +75,6 @@ func (r *Reconciler) hasUnheldPods(ctx context.Context, run *tektonv1.PipelineRu
 	var pods corev1.PodList
 	err := r.client.List(ctx, &pods, client.InNamespace(run.Namespace), client.MatchingLabels{pipeline.PipelineRunLabelKey: run.Name}, client.UnsafeDisableDeepCopy)
 	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
-		return tektonOwner(&pod, pipeline.TaskRunControllerName) != nil && !isManaged(&pod) && !utilpod.IsTerminated(&pod)
+		return tektonOwner(&pod, pipeline.TaskRunControllerName) != nil && !isManaged(&pod) && plan.UsesQuota(&pod, r.clock.Now())
 	}), err
 }

@@ -1,8 +1,8 @@
 package pipelinerun
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -10,21 +10,14 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
-	"sigs.k8s.io/kueue/pkg/podset"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
-	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
-	utilpod "sigs.k8s.io/kueue/pkg/util/pod"
 )
 
 const parallelWrites = 8
@@ -47,9 +40,21 @@ func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *pl
 		add("ungating Pod", ungating.Pod, func() error { return ungate(ctx, r.client, ungating.Pod, ungating.Placement) })
 	}
 	var mu sync.Mutex
+	// setSpecStatus takes note of how long the API server has been refusing.
+	setSpecStatus := func(taskRun *tektonv1.TaskRun, from, to tektonv1.TaskRunSpecStatus) (bool, error) {
+		changed, err := replaceSpecStatus(ctx, r.client, taskRun, string(from), string(to))
+		mu.Lock()
+		defer mu.Unlock()
+		if isRefusal(err) {
+			m.refusals[taskRun.UID] = plan.Refusal{Since: cmp.Or(m.refusals[taskRun.UID].Since, r.clock.Now()), Message: err.Error()}
+		} else if err == nil {
+			delete(m.refusals, taskRun.UID)
+		}
+		return changed, err
+	}
 	for _, taskRun := range p.Release {
 		add("releasing TaskRun", taskRun, func() error {
-			released, err := replaceSpecStatus(ctx, r.client, taskRun, tektonv1.TaskRunSpecStatusPending, "")
+			released, err := setSpecStatus(taskRun, tektonv1.TaskRunSpecStatusPending, "")
 			if released {
 				mu.Lock()
 				defer mu.Unlock()
@@ -92,27 +97,43 @@ func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *pl
 	}
 	for _, taskRun := range p.Cancel {
 		add("cancelling TaskRun", taskRun, func() error {
-			_, err := replaceSpecStatus(ctx, r.client, taskRun, string(taskRun.Spec.Status), tektonv1.TaskRunSpecStatusCancelled)
+			_, err := setSpecStatus(taskRun, taskRun.Spec.Status, tektonv1.TaskRunSpecStatusCancelled)
 			return err
 		})
 	}
+	for _, failure := range p.Fail {
+		add("ending TaskRun", failure.TaskRun, remember(func() error { return failTaskRun(ctx, r.client, failure) }, func() {
+			r.record(run, corev1.EventTypeWarning, reasonEndingTaskRun, failure.TaskRun.Name+": "+failure.Message)
+		}))
+	}
 	for _, taskRun := range p.RestartClock {
-		add("restarting the timeout of TaskRun", taskRun, func() error {
-			restarted := taskRun.DeepCopy()
-			return clientutil.PatchStatus(ctx, r.client, restarted, func() (bool, error) {
-				restarted.Status.StartTime = new(metav1.NewTime(r.clock.Now()))
-				return true, nil
-			})
-		})
+		add("restarting the timeout of TaskRun", taskRun, func() error { return restartClock(ctx, r.client, taskRun, r.clock.Now()) })
+	}
+	for _, taskRun := range p.ClearSteps {
+		add("clearing the steps of TaskRun", taskRun, func() error { return editTaskRunStatus(ctx, r.client, taskRun, clearSteps) })
+	}
+	for _, taskRun := range p.Wake {
+		add("waking TaskRun", taskRun, func() error { return r.wake(ctx, taskRun) })
 	}
 	for _, pod := range p.Withdraw {
-		add("withdrawing Pod", pod, remember(func() error { return withdraw(ctx, r.client, pod) }, func() {
+		add("withdrawing Pod", pod, remember(func() error { return hide(ctx, r.client, pod, r.clock.Now()) }, func() {
 			metrics.Interruptions.WithLabelValues(m.queue).Inc()
 			r.record(run, corev1.EventTypeNormal, reasonInterrupted, fmt.Sprintf("Pod %s was stopped to give its quota back. It runs again later, and uses no retry", pod.Name))
 		}))
 	}
+	for _, restoring := range p.Restore {
+		add("restoring Pod", restoring.Pod, func() error { return restore(ctx, r.client, restoring) })
+	}
+	for _, stopping := range p.Stop {
+		add("stopping Pod", stopping.Pod, remember(func() error { return stop(ctx, r.client, stopping) }, func() {
+			r.record(run, corev1.EventTypeNormal, reasonStoppingPod, fmt.Sprintf("Pod %s is stopped to give its quota back, because no attempt needs it any more. Its logs stay", stopping.Pod.Name))
+		}))
+	}
 	for _, pod := range p.Delete {
 		add("deleting Pod", pod, func() error { return deletePod(ctx, r.client, pod) })
+	}
+	for _, pod := range p.ForceDelete {
+		add("deleting the lost Pod", pod, func() error { return deletePod(ctx, r.client, pod, client.GracePeriodSeconds(0)) })
 	}
 	errs := make([]error, len(writes))
 	workqueue.ParallelizeUntil(ctx, parallelWrites, len(writes), func(i int) { errs[i] = writes[i]() })
@@ -120,80 +141,13 @@ func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *pl
 }
 
 // cancelQueuedChildRuns keeps us from starting a child of a run that was stopped. Tekton does not cancel child runs.
-func (r *Reconciler) cancelQueuedChildRuns(ctx context.Context, run *tektonv1.PipelineRun) error {
+func (r *Reconciler) cancelQueuedChildRuns(ctx context.Context, run *tektonv1.PipelineRun, overdue bool) error {
 	children, err := r.childRuns(ctx, run)
 	for _, child := range children {
-		if child.IsPending() && (plan.Over(run) || plan.Stops(run, child.Labels[pipeline.PipelineTaskLabelKey])) {
+		if child.IsPending() && (plan.Over(run) || overdue || plan.Stops(run, child.Labels[pipeline.PipelineTaskLabelKey])) {
 			_, cancelErr := replaceSpecStatus(ctx, r.client, child, tektonv1.PipelineRunSpecStatusPending, tektonv1.PipelineRunSpecStatusCancelled)
 			err = errors.Join(err, cancelErr)
 		}
 	}
 	return err
-}
-
-// replaceSpecStatus changes spec.status of a PipelineRun or TaskRun, and reports whether it did. Pending and cancellation
-// share that field, so the write is conditional on its value. The resource version would conflict with every status update.
-func replaceSpecStatus(ctx context.Context, c client.Client, object client.Object, from, to string) (bool, error) {
-	operations := []map[string]any{{"op": "test", "path": "/metadata/uid", "value": object.GetUID()}}
-	if from != "" {
-		operations = append(operations, map[string]any{"op": "test", "path": "/spec/status", "value": from})
-	}
-	if to == "" {
-		operations = append(operations, map[string]any{"op": "remove", "path": "/spec/status"})
-	} else {
-		operations = append(operations, map[string]any{"op": "add", "path": "/spec/status", "value": to})
-	}
-	patch, err := json.Marshal(operations)
-	if err != nil {
-		return false, err
-	}
-	// The answer is not needed, and decoding a large run is not cheap.
-	target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: object.GetNamespace(), Name: object.GetName()}}
-	kind, err := c.GroupVersionKindFor(object)
-	if err != nil {
-		return false, err
-	}
-	target.SetGroupVersionKind(kind)
-	err = c.Patch(ctx, target, client.RawPatch(types.JSONPatchType, patch))
-	if isFailedTest(err) || apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// isFailedTest tells a failed JSON patch, which names no cause, from a failed validation.
-func isFailedTest(err error) bool {
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && apierrors.IsInvalid(err) && (status.ErrStatus.Details == nil || status.ErrStatus.Details.Name == "")
-}
-
-func isRefusal(err error) bool { return apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) }
-
-func ungate(ctx context.Context, c client.Client, pod *corev1.Pod, placement podset.PodSetInfo) error {
-	pod = pod.DeepCopy()
-	return clientutil.Patch(ctx, c, pod, func() (bool, error) {
-		// These may have been inherited from a run that was copied, so they are overwritten.
-		utilmaps.Copy(&pod.Labels, placement.Labels)
-		utilmaps.Copy(&pod.Annotations, placement.Annotations)
-		err := podset.Merge(ctrl.LoggerFrom(ctx), &pod.ObjectMeta, &pod.Spec, podset.PodSetInfo{NodeSelector: placement.NodeSelector, Tolerations: placement.Tolerations})
-		return utilpod.Ungate(pod, tekton.SchedulingGate), err
-	})
-}
-
-func withdraw(ctx context.Context, c client.Client, pod *corev1.Pod) error {
-	pod = pod.DeepCopy()
-	// The resource version makes sure that the Pod has not started, or ended, since the plan was made.
-	err := clientutil.Patch(ctx, c, pod, func() (bool, error) {
-		delete(pod.Labels, plan.ManagedByLabel)
-		return true, nil
-	})
-	if err != nil {
-		return err
-	}
-	return deletePod(ctx, c, pod)
-}
-
-// deletePod names the UID, because Tekton gives a Pod's successor the same name.
-func deletePod(ctx context.Context, c client.Client, pod *corev1.Pod) error {
-	return c.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})
 }

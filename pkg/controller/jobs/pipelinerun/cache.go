@@ -6,6 +6,7 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	resolutionv1beta1 "github.com/tektoncd/pipeline/pkg/apis/resolution/v1beta1"
+	"github.com/tektoncd/pipeline/pkg/resolution/common"
 	"github.com/tektoncd/pipeline/pkg/workspace"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 )
@@ -91,17 +93,19 @@ func slim(object any) (any, error) {
 	if object, ok := object.(client.Object); ok {
 		object.SetManagedFields(nil)
 		object.SetAnnotations(utilmaps.FilterKeys(object.GetAnnotations(), []string{tekton.SecondTryAnnotation}))
-		object.SetLabels(utilmaps.FilterKeys(object.GetLabels(), []string{tekton.HoldTasksLabel, pipeline.PipelineTaskLabelKey}))
+		object.SetLabels(utilmaps.FilterKeys(object.GetLabels(), []string{
+			tekton.HoldTasksLabel, pipeline.PipelineTaskLabelKey, plan.ManagedByLabel, common.LabelKeyResolverType,
+		}))
 	}
 	switch object := object.(type) {
 	case *tektonv1.TaskRun:
 		object.Spec = tektonv1.TaskRunSpec{Status: object.Spec.Status, Timeout: object.Spec.Timeout}
-		status := timesOf(&object.Status)
+		status := outlineOf(&object.Status)
 		for i := range object.Status.RetriesStatus {
-			status.RetriesStatus = append(status.RetriesStatus, timesOf(&object.Status.RetriesStatus[i]))
+			status.RetriesStatus = append(status.RetriesStatus, outlineOf(&object.Status.RetriesStatus[i]))
 		}
-		if succeeded := object.Status.GetCondition(apis.ConditionSucceeded); succeeded != nil {
-			status.Conditions = []apis.Condition{{Type: succeeded.Type, Status: succeeded.Status}}
+		if plan.ShowsPullBackOff(object) {
+			status.Steps, status.Sidecars = object.Status.Steps, object.Status.Sidecars
 		}
 		object.Status = status
 	case *resolutionv1beta1.ResolutionRequest:
@@ -112,6 +116,11 @@ func slim(object any) (any, error) {
 	return object, nil
 }
 
-func timesOf(status *tektonv1.TaskRunStatus) tektonv1.TaskRunStatus {
-	return tektonv1.TaskRunStatus{TaskRunStatusFields: tektonv1.TaskRunStatusFields{StartTime: status.StartTime, CompletionTime: status.CompletionTime}}
+// outlineOf keeps the Pod, the times and the outcome of one attempt.
+func outlineOf(attempt *tektonv1.TaskRunStatus) (outline tektonv1.TaskRunStatus) {
+	outline.PodName, outline.StartTime, outline.CompletionTime = attempt.PodName, attempt.StartTime, attempt.CompletionTime
+	if c := attempt.GetCondition(apis.ConditionSucceeded); c != nil {
+		outline.Conditions = []apis.Condition{{Type: c.Type, Status: c.Status, Reason: c.Reason, LastTransitionTime: c.LastTransitionTime}}
+	}
+	return outline
 }

@@ -41,6 +41,8 @@ func (r *Reconciler) reconcileRemote(ctx context.Context, req ctrl.Request, run 
 		if state.Sized, readErr = r.size(ctx, state, m); readErr == nil {
 			m.failingSince = time.Time{}
 		}
+	} else {
+		r.line.Leave(req.NamespacedName)
 	}
 	job := &PipelineRun{
 		run: run, workload: wl, reservation: state.Reservation, canStart: func(context.Context) error { return nil },
@@ -51,7 +53,7 @@ func (r *Reconciler) reconcileRemote(ctx context.Context, req ctrl.Request, run 
 	retryAfter, err := r.report(ctx, job, m, readErr, workloadErr)
 	if measure(state, &job.plan, m); plan.Over(run) {
 		r.forget(req.NamespacedName)
-	} else if dispatch.AwaitsWorker(run) {
+	} else if dispatch.AwaitsWorker(run) && unfinishedFailure(run) == nil {
 		statusErr := setStatus(ctx, r.client, run, dispatch.Pending("", cmp.Or(m.said, "Waiting for a worker")))
 		// A conflict means that a newer run is on its way.
 		if !apierrors.IsConflict(statusErr) {

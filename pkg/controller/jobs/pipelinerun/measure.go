@@ -7,8 +7,6 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -35,7 +33,7 @@ func measure(s *plan.State, p *plan.Plan, m *memo) {
 		addTo(sample.Held, held)
 		for _, pods := range [][]corev1.Pod{s.TaskPods, s.Assistants} {
 			for i := range pods {
-				if plan.IsLive(&pods[i]) {
+				if plan.UsesQuota(&pods[i], s.Now) {
 					addTo(sample.InUse, sizing.PodRequests(&pods[i].Spec))
 				}
 			}
@@ -59,12 +57,12 @@ func countFailure(reason string) {
 // forget drops all that is kept in memory about a run.
 func (r *Reconciler) forget(run types.NamespacedName) {
 	r.memos.Delete(run)
+	r.line.Leave(run)
 	metrics.ForgetRun(run)
 }
 
 // queueSeries keeps the metrics' series in step with the ClusterQueues. It wakes no run.
 func queueSeries() handler.EventHandler {
-	type requests = workqueue.TypedRateLimitingInterface[ctrl.Request]
 	for _, reason := range sizingReasons {
 		metrics.SizingFailures.WithLabelValues(reason)
 	}
@@ -75,9 +73,9 @@ func queueSeries() handler.EventHandler {
 		}
 	}
 	return handler.Funcs{
-		CreateFunc: func(_ context.Context, e event.CreateEvent, _ requests) { set(e.Object) },
-		UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ requests) { set(e.ObjectNew) },
-		DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ requests) {
+		CreateFunc: func(_ context.Context, e event.CreateEvent, _ requestQueue) { set(e.Object) },
+		UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ requestQueue) { set(e.ObjectNew) },
+		DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ requestQueue) {
 			metrics.ForgetQueue(e.Object.GetName())
 			elasticmetrics.ForgetQueue(e.Object.GetName())
 		},

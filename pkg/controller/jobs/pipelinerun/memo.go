@@ -11,6 +11,8 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 )
 
 // memo is what the reconciler remembers about a run, chiefly writes that its caches may not show yet.
@@ -31,6 +33,16 @@ type memo struct {
 	workloadCreated time.Time
 	// failingSince is when the run first could not be sized or started.
 	failingSince time.Time
+	// releasedToFail is when a run with a recorded failure was first seen released.
+	releasedToFail time.Time
+	// endDueSince is when the run was first seen cancelled or timed out, and not ended.
+	endDueSince time.Time
+	// refusals has the TaskRuns whose last release or cancel was refused.
+	refusals map[types.UID]plan.Refusal
+	// boundClaims has the PersistentVolumeClaims that were found to have a volume, which they keep.
+	boundClaims map[string]sizing.Claim
+	// awaitedPods are those that a retry was said to wait for.
+	awaitedPods []plan.AwaitedPod
 	// told is what was said about the run's wait, said is the last message, and cause is its kind.
 	told  told
 	said  string
@@ -49,7 +61,7 @@ func (r *Reconciler) memoOf(run *tektonv1.PipelineRun) *memo {
 	key := client.ObjectKeyFromObject(run)
 	m, found := r.memos.Get(key)
 	if !found || m.run != run.UID {
-		m = &memo{run: run.UID, asked: map[string]time.Time{}}
+		m = &memo{run: run.UID, asked: map[string]time.Time{}, refusals: map[types.UID]plan.Refusal{}}
 		r.memos.Add(key, m)
 	}
 	return m

@@ -51,6 +51,10 @@ func (a *multiKueueAdapter) Follow(ctx context.Context, group *jobframework.Mult
 	if err := a.client.Get(ctx, client.ObjectKey{Namespace: wl.Namespace, Name: owner.Name}, run); err != nil || run.UID != owner.UID {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
+	// The run's own reconciler is failing it, and nothing may overwrite its status meanwhile.
+	if unfinishedFailure(run) != nil {
+		return ctrl.Result{RequeueAfter: staleRetry}, nil
+	}
 	f := &following{multiKueueAdapter: a, group: group, State: dispatch.State{
 		Now: a.clock.Now(), Run: run, Workload: wl, Check: group.Check, WorkerLostTimeout: group.WorkerLostTimeout, Retention: a.retention,
 	}}

@@ -32,6 +32,10 @@ func (r *Reconciler) observe(ctx context.Context, run *tektonv1.PipelineRun, wl 
 		Now: r.clock.Now(), Run: run, Workload: wl, DrainTimeout: r.policy.DrainTimeout,
 		KeepsQuota: !features.Enabled(features.ReclaimablePods), NoPartialAdmission: !features.Enabled(features.PartialAdmission),
 	}
+	if plan.EndIsDue(run, s.Now) {
+		s.EndDueSince = cmp.Or(m.endDueSince, s.Now)
+	}
+	m.endDueSince, s.Refusals = s.EndDueSince, m.refusals
 	// Sizing reports what is wrong with these.
 	s.Settings, _ = settings.Parse(run.Annotations)
 	s.Reservation, _ = r.policy.ReservationFor(&s.Settings)
@@ -48,6 +52,9 @@ func (r *Reconciler) observe(ctx context.Context, run *tektonv1.PipelineRun, wl 
 		return nil, err
 	}
 	if err := r.observePods(ctx, s, m); err != nil {
+		return nil, err
+	}
+	if s.Reach, err = r.reachOfGatedPods(ctx, s, m); err != nil {
 		return nil, err
 	}
 	s.ChildQueued, err = r.childQueued(ctx, run)

@@ -21,6 +21,7 @@ import (
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/line"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
@@ -42,6 +43,7 @@ type Reconciler struct {
 	resources   configapi.Resources
 	namespaces  labels.Selector
 	history     history
+	line        *line.Line
 	jobs        *jobframework.JobReconciler
 	memos       *utilmaps.SyncMap[types.NamespacedName, *memo]
 }
@@ -58,6 +60,7 @@ func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, re
 		resources:  resourcesOf(options),
 		namespaces: options.ManagedJobsNamespaceSelector,
 		clock:      options.Clock,
+		line:       line.New(options.Clock),
 		jobs:       jobframework.NewReconciler(c, recorder, opts...),
 		memos:      utilmaps.NewSyncMap[types.NamespacedName, *memo](0),
 	}, nil
@@ -74,6 +77,13 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	// Whoever orphans a run's children wants them left as they are.
 	if err != nil || slices.Contains(run.Finalizers, metav1.FinalizerOrphanDependents) {
 		r.forget(req.NamespacedName)
+		if err != nil {
+			if uses, err := r.stillUsesQuota(ctx, req); err != nil {
+				return ctrl.Result{}, err
+			} else if uses {
+				return ctrl.Result{RequeueAfter: lostPodInterval}, nil
+			}
+		}
 		return r.jobs.ReconcileGenericJob(ctx, req, &PipelineRun{run: run, gone: true})
 	}
 	wl, err := r.workloadOf(ctx, run)
@@ -85,6 +95,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, r.adopt(ctx, run, wl)
 	}
 	m := r.memoOf(run)
+	if refused := unfinishedFailure(run); refused != nil {
+		return r.finishFailing(ctx, run, m, refused)
+	}
 	if m.awaitsCache(wl, r.clock.Now()) {
 		return ctrl.Result{RequeueAfter: cacheLagLimit}, nil
 	}
@@ -107,6 +120,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		if state.Sized, sizingErr = r.size(ctx, state, m); sizingErr == nil {
 			m.failingSince = time.Time{}
 		}
+	} else {
+		r.line.Leave(req.NamespacedName)
 	}
 	job := &PipelineRun{run: run, workload: wl, reservation: state.Reservation, plan: plan.Decide(state), canStart: r.cluster.checkPolicies}
 	if unheld, err := r.hasUnheldPods(ctx, run, wl); err != nil {
@@ -115,7 +130,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		job.plan.Active, job.plan.RecheckAfter = true, soonest(job.plan.RecheckAfter, cacheLagLimit)
 	}
 	// One child that cannot be written must not keep the quota from going back.
-	applyErr := errors.Join(r.apply(ctx, run, &job.plan, m), r.cancelQueuedChildRuns(ctx, run))
+	applyErr := errors.Join(r.apply(ctx, run, &job.plan, m), r.cancelQueuedChildRuns(ctx, run, job.plan.Overdue))
 	result, workloadErr := r.syncWorkload(ctx, req, job, m)
 
 	retryAfter, err := r.report(ctx, job, m, errors.Join(placementErr, sizingErr, r.checkRoute(ctx, run, wl)), errors.Join(applyErr, workloadErr))
@@ -123,7 +138,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if err := errors.Join(err, r.tellHub(ctx, job, m)); err != nil {
 		return ctrl.Result{}, err
 	}
-	if job.plan.Ended {
+	if job.plan.Ended && plan.Over(run) {
 		r.forget(req.NamespacedName)
 	}
 	if len(m.asked) > 0 {

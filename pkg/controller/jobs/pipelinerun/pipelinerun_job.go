@@ -141,7 +141,7 @@ func (j *PipelineRun) Load(context.Context, client.Client, *types.NamespacedName
 var errStartRefused = errors.New("the run cannot be started")
 
 func startRefused(err error) error {
-	return fmt.Errorf("%w, which happens if Tekton's defaults changed while it was queued; create it again: %w", errStartRefused, err)
+	return fmt.Errorf("%w, because the API server refuses to update it; create it again: %w", errStartRefused, err)
 }
 
 // Run lets Tekton start the run. Its spec is immutable, so each Pod is placed later, when it is ungated.

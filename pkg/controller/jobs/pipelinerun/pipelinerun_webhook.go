@@ -25,6 +25,7 @@ import (
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/keepspec"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/timeouts"
@@ -75,6 +76,7 @@ func SetupWebhook(mgr ctrl.Manager, opts ...jobframework.Option) error {
 	server := mgr.GetWebhookServer()
 	if _, registered := server.WebhookMux().Handler(&http.Request{URL: &url.URL{Path: mutatePath}}); registered != mutatePath {
 		server.Register(mutatePath, &admission.Webhook{Handler: w, LogConstructor: logs})
+		server.Register(keepspec.Path, &admission.Webhook{Handler: keepspec.Handler(w.cluster.tektonConfig), LogConstructor: logs})
 	}
 	return nil
 }
@@ -112,6 +114,7 @@ func (w *Webhook) mutate(ctx context.Context, run *tektonv1.PipelineRun, created
 	}
 	// A copy of an earlier run carries that run's marks.
 	delete(run.Annotations, tekton.ReleasedByOwnerAnnotation)
+	delete(run.Annotations, tekton.FailureAnnotation)
 	managed, err := w.manages(ctx, run)
 	if err != nil || !managed {
 		delete(run.Labels, tekton.HoldTasksLabel)

@@ -27,7 +27,7 @@ type Preview struct {
 func NewPreview(ctx context.Context, c client.Client, resolver *resolve.Resolver, policy settings.Policy, limitRanges []corev1.LimitRange, wantsSlot bool) (*Preview, error) {
 	s := newSizer(resolver, policy)
 	s.reservation, _ = policy.ReservationFor(&s.settings)
-	tasks, podSets, err := s.size(ctx, limitRanges, func(string) bool { return false })
+	tasks, podSets, err := s.size(ctx, sizing.Environment{LimitRanges: limitRanges}, func(string) bool { return false })
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package pipelinerun
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"knative.dev/pkg/apis"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -21,8 +23,6 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
-	"sigs.k8s.io/kueue/pkg/util/api"
-	clientutil "sigs.k8s.io/kueue/pkg/util/client"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
 
@@ -33,6 +33,10 @@ const (
 	reasonQueued          = "Queued"
 	reasonWaitingForQuota = "WaitingForQuota"
 	reasonInterrupted     = diagnosis.ReasonInterrupted
+	reasonStoppingPod     = "StoppingPod"
+	reasonWaitingForPod   = diagnosis.ReasonWaitingForPod
+	reasonEndingTaskRun   = "EndingTaskRun"
+	reasonNotEnded        = "NotEnded"
 	reasonPaused          = "Paused"
 	reasonResizing        = diagnosis.ReasonResizing
 	reasonResumed         = "Resumed"
@@ -87,6 +91,14 @@ func lacksPriorityClass(err error) bool {
 // report tells the run's owner what it waits for, and fails a run that has nothing left to wait for.
 // It returns when to look again, or the error to retry on.
 func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, readErr, writeErr error) (time.Duration, error) {
+	if job.plan.Overdue {
+		// What fails now is the cancel of its TaskRuns, which the plan deals with.
+		m.cause = ""
+		r.event(job.run, m, corev1.EventTypeWarning, reasonNotEnded, fmt.Sprintf(
+			"Tekton has not ended the run %s after its cancel or timeout, so Kueue stops its Pods and takes its quota back. See that Tekton is running, or delete the run. Its status says: %s",
+			plan.EndPatience, job.run.Status.GetCondition(apis.ConditionSucceeded).GetMessage()))
+		return 0, writeErr
+	}
 	err := errors.Join(readErr, writeErr)
 	if refused := asRefusal(err); refused != nil {
 		if m.cause = diagnosis.Blocked; slices.Contains(sizingReasons, refused.reason) {
@@ -98,6 +110,11 @@ func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, read
 	case apierrors.IsConflict(writeErr), apierrors.IsAlreadyExists(writeErr):
 		// The newer object usually wakes the run sooner.
 		return time.Second, nil
+	case errors.Is(readErr, errInLine):
+		m.cause = diagnosis.Resolvers
+		r.event(job.run, m, corev1.EventTypeNormal, reasonResolving, "Waiting for Tekton's resolvers, which are busy with runs that are ahead of this one")
+		// The line wakes the run when its turn comes.
+		return time.Minute, writeErr
 	case inProgress(readErr):
 		if m.failingSince.IsZero() {
 			m.cause = diagnosis.Resolvers
@@ -139,8 +156,12 @@ func (r *Reconciler) refuse(ctx context.Context, run *tektonv1.PipelineRun, m *m
 		return soonest(left, retryDelay(m, now)), nil
 	}
 	r.event(run, m, corev1.EventTypeWarning, refused.reason, refused.message)
-	// Tekton's first status would overwrite the failure.
-	if left := tektonGrace - now.Sub(m.failingSince); left > 0 && len(run.Status.Conditions) == 0 && !dispatch.IsRemote(run) {
+	// Tekton writes the status of a new run once or twice, and would overwrite ours.
+	grace := time.Second
+	if len(run.Status.Conditions) == 0 {
+		grace = tektonGrace
+	}
+	if left := grace - now.Sub(m.failingSince); left > 0 && !dispatch.IsRemote(run) {
 		return left, nil
 	}
 	err := fail(ctx, r.client, run, refused)
@@ -150,14 +171,6 @@ func (r *Reconciler) refuse(ctx context.Context, run *tektonv1.PipelineRun, m *m
 		countFailure(refused.reason)
 	}
 	return 0, client.IgnoreNotFound(err)
-}
-
-// fail sets no start time: Tekton refuses every later update of a Pending run that has one.
-func fail(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refused *refusal) error {
-	return clientutil.PatchStatus(ctx, c, run, func() (bool, error) {
-		run.Status.MarkFailed(refused.reason, "%s", api.TruncateConditionMessage(refused.message))
-		return true, nil
-	})
 }
 
 // A Workload that is admitted within this time is not worth an event.
@@ -187,6 +200,7 @@ func (r *Reconciler) reportWait(ctx context.Context, job *PipelineRun, m *memo) 
 		}
 		m.paused, m.told, m.said = false, told{}, ""
 		r.reportTaskWaits(ctx, job, m)
+		r.reportAwaitedPods(job, m)
 		m.hasRun = true
 	case workload.IsOnHold(wl):
 	case !run.IsPending():
@@ -230,6 +244,16 @@ func (r *Reconciler) queueOf(ctx context.Context, wl *kueue.Workload) *diagnosis
 		queue.Resources = r.resources
 	}
 	return queue
+}
+
+func (r *Reconciler) reportAwaitedPods(job *PipelineRun, m *memo) {
+	for _, awaited := range job.plan.AwaitedPods {
+		if m.cause = cmp.Or(m.cause, diagnosis.Draining); !slices.Contains(m.awaitedPods, awaited) {
+			r.recordUnlessInherited(job.run, m, corev1.EventTypeNormal, reasonWaitingForPod,
+				fmt.Sprintf("The retry of task %q waits for Pod %s to stop, which has the task's quota until then", awaited.Task, awaited.Pod))
+		}
+	}
+	m.awaitedPods = job.plan.AwaitedPods
 }
 
 // taskWait is what has been said about one wait of a task.

@@ -29,6 +29,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/keepspec"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
@@ -123,9 +124,14 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 		Watches(&kueue.AdmissionCheck{}, handler.EnqueueRequestsFromMapFunc(r.remoteRuns)).
 		WatchesRawSource(source.Kind[client.Object](tektonCache, &tektonv1.TaskRun{}, toOwner)).
 		WatchesRawSource(source.Kind[client.Object](tektonCache, &resolutionv1beta1.ResolutionRequest{}, toOwner)).
+		WatchesRawSource(source.Kind(tektonCache, &resolutionv1beta1.ResolutionRequest{}, r.openRequests())).
+		WatchesRawSource(r.turns()).
 		WithOptions(options).
 		Complete(r)
 	if err != nil {
+		return err
+	}
+	if err := keepspec.SetupCACopy(mgr); err != nil {
 		return err
 	}
 	return (&strayReconciler{client: r.client, tektonCache: tektonCache}).setupWithManager(mgr, r.jobs.RoleTracker())

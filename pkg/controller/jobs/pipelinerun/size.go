@@ -9,6 +9,7 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/config"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -23,7 +24,7 @@ import (
 )
 
 func needsSizing(s *plan.State) bool {
-	if plan.Over(s.Run) || s.Run.IsCancelled() {
+	if plan.Over(s.Run) || !s.EndDueSince.IsZero() {
 		return false
 	}
 	return s.Workload == nil && !waitsForOwner(s.Run) || plan.UnsizedTask(s) != ""
@@ -31,42 +32,64 @@ func needsSizing(s *plan.State) bool {
 
 // size resolves the run's references and returns its PodSets.
 func (r *Reconciler) size(ctx context.Context, s *plan.State, m *memo) ([]kueue.PodSet, error) {
+	resolver := &resolve.Resolver{Cache: r.tektonCache, API: r.api, Writer: r.client, Run: s.Run}
+	// Once the run has started, Tekton makes the same requests, and the failed ones are its to report.
+	if !s.Run.IsPending() && !dispatch.IsRemote(s.Run) {
+		r.line.Leave(client.ObjectKeyFromObject(s.Run))
+		return r.sizeWith(ctx, resolver, s, m)
+	}
+	turn := r.line.Begin(r.ticketOf(ctx, s.Run))
+	resolver.Turn, resolver.RetryBefore = turn, s.Now.Add(-retryDelay(m, s.Now))
+	podSets, err := r.sizeWith(ctx, resolver, s, m)
+	if waits := turn.End(); waits && inProgress(err) {
+		return nil, errInLine
+	}
+	return podSets, err
+}
+
+func (r *Reconciler) sizeWith(ctx context.Context, resolver *resolve.Resolver, s *plan.State, m *memo) ([]kueue.PodSet, error) {
 	run := s.Run
 	// A run that cannot start must hold no quota.
 	if err := r.cluster.checkPolicies(ctx); err != nil {
 		return nil, err
 	}
-	resolver := &resolve.Resolver{Cache: r.tektonCache, API: r.api, Writer: r.client, Run: run}
+	env, err := r.environmentOf(ctx, run, m)
+	if err != nil {
+		return nil, err
+	}
 	sizer := newSizer(resolver, r.policy)
 	sizer.reservation = s.Reservation
 	if s.Reservation == tekton.RunOnly && !dispatch.IsRemote(run) {
-		return sizing.RunOnlyPodSets(run, &sizer.settings), nil
+		return env.RunOnlyPodSets(run, &sizer.settings), nil
 	}
 	tektonConfig, err := r.cluster.tektonConfig(ctx)
 	if err != nil {
 		return nil, err
 	}
 	ctx = config.ToContext(ctx, tektonConfig)
-
-	// Once the run has started, its failed requests are Tekton's to report.
-	if run.IsPending() || dispatch.IsRemote(run) {
-		resolver.RetryBefore = s.Now.Add(-retryDelay(m, s.Now))
-	}
 	if dispatch.IsRemote(run) {
 		// A definition that cannot travel is reported before the run holds quota anywhere.
 		if _, err := resolver.Inline(ctx); err != nil {
 			return nil, err
 		}
 		if s.Reservation == tekton.RunOnly {
-			return sizing.RunOnlyPodSets(run, &sizer.settings), nil
+			return env.RunOnlyPodSets(run, &sizer.settings), nil
 		}
 	}
-	var limitRanges corev1.LimitRangeList
-	if err := r.client.List(ctx, &limitRanges, client.InNamespace(run.Namespace)); err != nil {
-		return nil, err
-	}
-	_, podSets, err := sizer.size(ctx, limitRanges.Items, plan.Settled(s))
+	_, podSets, err := sizer.size(ctx, env, plan.Settled(s))
 	return podSets, err
+}
+
+// environmentOf leaves Tekton's configuration out. A hub's volumes and RuntimeClasses say nothing about a worker's.
+func (r *Reconciler) environmentOf(ctx context.Context, run *tektonv1.PipelineRun, m *memo) (sizing.Environment, error) {
+	var limitRanges corev1.LimitRangeList
+	if err := r.client.List(ctx, &limitRanges, client.InNamespace(run.Namespace)); err != nil || dispatch.IsRemote(run) {
+		return sizing.Environment{LimitRanges: limitRanges.Items}, err
+	}
+	var classes nodev1.RuntimeClassList
+	claims, err := r.workspaceClaims(ctx, run, m)
+	err = errors.Join(err, r.client.List(ctx, &classes))
+	return sizing.Environment{LimitRanges: limitRanges.Items, RuntimeClasses: classes.Items, Claims: claims}, err
 }
 
 // sizer is the part of sizing that the manager and a preview share.
@@ -93,7 +116,7 @@ func newSizer(resolver *resolve.Resolver, policy settings.Policy) *sizer {
 }
 
 // size does without the references of the tasks that omit accepts. The context must carry Tekton's configuration.
-func (s *sizer) size(ctx context.Context, limitRanges []corev1.LimitRange, omit func(task string) bool) ([]sizing.Task, []kueue.PodSet, error) {
+func (s *sizer) size(ctx context.Context, env sizing.Environment, omit func(task string) bool) ([]sizing.Task, []kueue.PodSet, error) {
 	run := s.resolver.Run
 	tasks, err := s.resolver.Pipeline(ctx)
 	if err != nil {
@@ -110,7 +133,7 @@ func (s *sizer) size(ctx context.Context, limitRanges []corev1.LimitRange, omit 
 		return nil, nil, err
 	}
 	tektonConfig := config.FromContext(ctx)
-	env := sizing.Environment{Defaults: tektonConfig.Defaults, Flags: tektonConfig.FeatureFlags, LimitRanges: limitRanges}
+	env.Defaults, env.Flags = tektonConfig.Defaults, tektonConfig.FeatureFlags
 	podSets, err := sizing.PodSets(run, tasks, &s.settings, env)
 	if err != nil {
 		return nil, nil, &refusal{reason: reasonCannotQueue, message: err.Error()}

@@ -54,11 +54,12 @@ func (k Kind) Passes() bool {
 
 // The reasons of the events that kueuectl reads.
 const (
-	ReasonResolving   = "ResolvingReferences"
-	ReasonInterrupted = "Interrupted"
-	ReasonBlocked     = "Blocked"
-	ReasonResizing    = "Resizing"
-	ReasonCannotStart = "CouldntStart"
+	ReasonResolving     = "ResolvingReferences"
+	ReasonInterrupted   = "Interrupted"
+	ReasonWaitingForPod = "WaitingForPod"
+	ReasonBlocked       = "Blocked"
+	ReasonResizing      = "Resizing"
+	ReasonCannotStart   = "CouldntStart"
 )
 
 // IsWaitEvent reports whether the manager recorded the event about a run's wait. Its action is then the reason and a hash.

@@ -39,6 +39,7 @@ func (p *planner) fitAssistants() {
 			grow(&sizing.Assistants(own)[i], pod)
 		}
 		if pod.Spec.NodeName == "" {
+			p.confine(own, pod)
 			continue
 		}
 		for j := range p.PodSets {
@@ -61,7 +62,7 @@ func (p *planner) startAssistants() bool {
 			p.noteMisfit(0, who, "holds no quota")
 			placed = false
 		case IsGated(pod):
-			if problem := cmp.Or(exceeds(pod, &reserved[i]), contradicts(pod, placement)); problem != "" {
+			if problem := cmp.Or(exceeds(pod, &reserved[i]), p.contradicts(pod, placement)); problem != "" {
 				p.noteMisfit(0, who, problem)
 				placed = false
 			} else {

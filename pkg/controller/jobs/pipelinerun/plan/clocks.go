@@ -11,14 +11,18 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/timeouts"
 )
 
-// A shorter wait is not worth a write.
-const negligibleWait = 5 * time.Second
+// A shorter wait cannot be told from none, because a start time is kept in whole seconds.
+const negligibleWait = 2 * time.Second
 
 // restartClocks looks after TaskRuns that were released and wait all the same: for a retry, after an interruption, or with an oversized Pod.
 func (p *planner) restartClocks() {
 	p.eachMember(func(_ *task, m *member) {
 		taskRun := m.taskRun
-		if !m.wantsToRun() || Over(p.Run) || taskRun.Status.StartTime == nil {
+		if !m.wantsToRun() || p.over() || taskRun.Status.StartTime == nil {
+			return
+		}
+		if m.awaitsNewPod() {
+			p.Wake = append(p.Wake, taskRun)
 			return
 		}
 		// The write that went with the ungating may have failed, or been undone by Tekton.
@@ -32,7 +36,7 @@ func (p *planner) restartClocks() {
 		}
 		// The start time is kept in whole seconds.
 		allowed := max(taskRun.Spec.Timeout.Duration/2, time.Second)
-		ungated := slices.ContainsFunc(p.Ungate, func(u Ungating) bool { return slices.Contains(m.gated, u.Pod) })
+		ungated := p.starts(m)
 		if ungated {
 			allowed = min(allowed, negligibleWait)
 		}
@@ -45,6 +49,11 @@ func (p *planner) restartClocks() {
 			p.recheck(left)
 		}
 	})
+}
+
+// starts reports whether the plan ungates a Pod of the member.
+func (p *planner) starts(m *member) bool {
+	return slices.ContainsFunc(p.Ungate, func(u Ungating) bool { return slices.Contains(m.gated, u.Pod) })
 }
 
 // releasedAt returns when the member's last Pod got quota, or zero.

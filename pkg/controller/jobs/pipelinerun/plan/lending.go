@@ -91,7 +91,7 @@ func (p *planner) lendIdleQuota() {
 	for _, sh := range p.inExecutionOrder() {
 		for len(sh.waiting) > 0 && p.canLend(sh) {
 			m := sh.waiting[0]
-			if len(m.gated) > 0 && contradicts(m.gated[0], placement) != "" {
+			if len(m.gated) > 0 && p.contradicts(m.gated[0], placement) != "" {
 				break
 			}
 			p.lend(sh, 1)

@@ -213,6 +213,15 @@ func (w *world) kubelet(r *modelRun) {
 	}
 }
 
+// endGracePeriods kills the deleted Pods that are still there, as a kubelet does whether or not it is its turn.
+func (w *world) endGracePeriods() {
+	for _, r := range w.runs {
+		r.TaskPods = slices.DeleteFunc(r.TaskPods, func(pod corev1.Pod) bool {
+			return pod.DeletionTimestamp != nil && w.now.After(pod.DeletionTimestamp.Time)
+		})
+	}
+}
+
 // charge adds what Kueue would charge for an admission.
 func charge(usage map[kueue.ResourceFlavorReference]amount, wl *kueue.Workload, admission *kueue.Admission) {
 	for i := 0; admission != nil && i < len(admission.PodSetAssignments); i++ {

@@ -42,9 +42,9 @@ func (r *modelRun) refreshAll() {
 }
 
 // stored returns the API server's Pod, if that is the version that the plan was made for.
-func (r *modelRun) stored(seen *corev1.Pod, exact bool) *corev1.Pod {
+func (r *modelRun) stored(seen *corev1.Pod) *corev1.Pod {
 	for i := range r.TaskPods {
-		if pod := &r.TaskPods[i]; pod.UID == seen.UID && (!exact || pod.ResourceVersion == seen.ResourceVersion) {
+		if pod := &r.TaskPods[i]; pod.UID == seen.UID && pod.ResourceVersion == seen.ResourceVersion {
 			return pod
 		}
 	}
@@ -78,22 +78,21 @@ func (w *world) reconcile(t *testing.T, r *modelRun) {
 		}
 	}
 	for _, ungating := range p.Ungate {
-		if pod := r.stored(ungating.Pod, true); pod != nil && written() {
+		if pod := r.stored(ungating.Pod); pod != nil && written() {
 			pod.Spec.SchedulingGates, pod.Spec.NodeSelector = nil, ungating.Placement.NodeSelector
 			w.touch(pod)
 			pod.DeepCopyInto(ungating.Pod)
 		}
 	}
 	for _, seen := range p.Withdraw {
-		if pod := r.stored(seen, true); pod != nil && written() {
+		if pod := r.stored(seen); pod != nil && written() {
 			pod.Labels = nil
 			w.touch(pod)
-			p.Delete = append(p.Delete, seen)
 		}
 	}
 	for _, seen := range p.Delete {
-		if pod := r.stored(seen, false); pod != nil && written() {
-			pod.DeletionTimestamp = &metav1.Time{Time: w.now}
+		if pod := r.stored(seen); pod != nil && written() {
+			pod.DeletionTimestamp = &metav1.Time{Time: w.now.Add(30 * time.Second)}
 			w.touch(pod)
 		}
 	}
@@ -207,6 +206,7 @@ func TestRunsKeepThePromises(t *testing.T) {
 				r, before := pick(w, w.runs...), w.progress()
 				pick(w, actors...)(r)
 				w.now = w.now.Add(50 * time.Millisecond)
+				w.endGracePeriods()
 				w.checkQuota(t, r)
 				// Promise 4.
 				if w.progress() > before {

@@ -34,17 +34,24 @@ type Plan struct {
 	// RestartClock has TaskRuns whose wait for quota must not use up their timeout.
 	RestartClock []*tektonv1.TaskRun
 	Ungate       []Ungating
-	// Withdraw has Pods that are interrupted or never started. They are hidden from Tekton and
-	// then deleted, so that it makes new ones without using a retry.
+	// Withdraw has Pods to hide from Tekton, because they are interrupted or never started.
 	Withdraw []*corev1.Pod
-	Delete   []*corev1.Pod
+	Restore  []Restoring
+	// ClearSteps has TaskRuns whose status must forget the steps of a withdrawn Pod, and Wake those that must forget the Pod.
+	ClearSteps, Wake []*tektonv1.TaskRun
+	Stop             []Stopping
+	Delete           []*corev1.Pod
+	// ForceDelete has withdrawn Pods on lost nodes, whose names their successors need.
+	ForceDelete []*corev1.Pod
+	Fail        []Failure
 
 	// RunStatus is what the run's status should be, or nil. Only its times and its message differ.
 	RunStatus *tektonv1.PipelineRunStatus
 
 	// Ask has top-ups to create, and Drop those to delete.
-	Ask, Drop []*kueue.Workload
-	Waits     []Wait
+	Ask, Drop   []*kueue.Workload
+	Waits       []Wait
+	AwaitedPods []AwaitedPod
 	// Admission is what the Workload's admission should be, or nil. Nothing else in the plan depends on its being written.
 	Admission *kueue.Admission
 	// AdmissionCanWait says that it only marks quota as idle.
@@ -60,7 +67,9 @@ type Plan struct {
 
 	// Active says that a task's Pod uses quota, or will once the plan is applied.
 	Active bool
-	// Ended says that the run is over, and that none of its task Pods goes on running.
+	// Overdue says that Tekton should have ended the run by now. The plan then treats it as over.
+	Overdue bool
+	// Ended says that the run is over, and that none of its task Pods uses quota.
 	Ended     bool
 	PodsReady bool
 	// RecheckAfter is when to decide again even if nothing changes, or 0.
@@ -100,6 +109,7 @@ type planner struct {
 func Decide(s *State) Plan {
 	p := &planner{State: s, tasks: groupTasks(s)}
 	p.yields = p.yieldsToChild()
+	p.checkOverdue()
 	p.observePods()
 	p.sizePodSets()
 	p.stopTasks()
@@ -109,6 +119,8 @@ func Decide(s *State) Plan {
 		p.askForQuota()
 	}
 	p.reclaim()
+	p.failRefusedTaskRuns()
+	p.noteAwaitedPods()
 	p.restartClocks()
 	p.enforceTimeouts()
 	p.checkPodsReady()
@@ -121,14 +133,14 @@ func Decide(s *State) Plan {
 
 // proceeds reports whether tasks may start.
 func (p *planner) proceeds() bool {
-	return Admitted(p.Workload) && !Over(p.Run) && p.Placements != nil && !reservedForEarlierSize(p.Workload)
+	return Admitted(p.Workload) && !p.over() && p.Placements != nil && !reservedForEarlierSize(p.Workload)
 }
 
 // shareQuota decides what to release, lend, ask for and give back.
 func (p *planner) shareQuota() {
 	if reservedForEarlierSize(p.Workload) {
 		// The admission may not even list the same PodSets.
-		if !revoked(p.Workload) && !Over(p.Run) {
+		if !revoked(p.Workload) && !p.over() {
 			p.Resize = "it was admitted just as it was resized"
 		}
 		p.askForQuota()
@@ -155,7 +167,7 @@ func (p *planner) shareQuota() {
 	if p.proceeds() {
 		p.startTasks(assistantsPlaced)
 	}
-	if Admitted(p.Workload) {
+	if Admitted(p.Workload) && !p.Overdue {
 		for _, sh := range p.shares {
 			p.interrupt(sh)
 		}
@@ -171,12 +183,14 @@ func (p *planner) eachMember(visit func(*task, *member)) {
 }
 
 func (p *planner) observePods() {
-	p.Ended = Over(p.Run)
 	for i := range p.TaskPods {
 		pod := &p.TaskPods[i]
-		p.Active = p.Active || IsLive(pod)
-		p.Ended = p.Ended && (!IsLive(pod) || pod.DeletionTimestamp != nil)
+		p.Active = p.Active || UsesQuota(pod, p.Now)
+		if pod.DeletionTimestamp != nil && !isLost(pod, p.Now) {
+			p.recheck(pod.DeletionTimestamp.Add(kubeletMargin).Sub(p.Now))
+		}
 	}
+	p.Ended = p.over() && !p.Active
 }
 
 // checkPodsReady does not let tasks that are not due, or that wait for quota, make a run look stuck.

@@ -69,7 +69,22 @@ func summary(p *Plan) string {
 		addPods("ungate", ungating.Pod)
 	}
 	addPods("withdraw", p.Withdraw...)
+	addTaskRuns("clear", p.ClearSteps)
+	addTaskRuns("wake", p.Wake)
+	for _, restoring := range p.Restore {
+		addPods("restore", restoring.Pod)
+	}
+	for _, stopping := range p.Stop {
+		words = append(words, fmt.Sprintf("stop:%s=%d", stopping.Pod.Name, stopping.DeadlineSeconds))
+	}
 	addPods("delete", p.Delete...)
+	addPods("force", p.ForceDelete...)
+	for _, failure := range p.Fail {
+		words = append(words, fmt.Sprintf("fail:%s=%s", failure.TaskRun.Name, failure.Reason))
+	}
+	for _, awaited := range p.AwaitedPods {
+		words = append(words, "await:"+awaited.Pod)
+	}
 	for _, topUp := range p.Ask {
 		words = append(words, fmt.Sprintf("ask:%s=%d", topUp.Spec.PodSets[0].Name, topUp.Spec.PodSets[0].Count))
 	}
@@ -102,10 +117,7 @@ func summary(p *Plan) string {
 func TestDecide(t *testing.T) {
 	running := func(name string) corev1.Pod { return taskPod(name, "cpu=1", corev1.PodRunning) }
 	waiting := func(name string) corev1.Pod { return taskPod(name, "cpu=1", gated) }
-	cases := map[string]struct {
-		setup func(*State)
-		want  string
-	}{
+	planCases{
 		"nothing is due": {func(*State) {}, ""},
 		"a matrix is released in order, within its count": {func(s *State) {
 			s.addTaskRun(taskRun("m-10").Held())
@@ -136,7 +148,7 @@ func TestDecide(t *testing.T) {
 			s.TaskRuns = append(s.TaskRuns, taskRun("a").Held().TaskRun)
 			s.Run.Spec.TaskRunSpecs = []tektonv1.PipelineTaskRunSpec{{Metadata: &tektonv1.PipelineTaskMetadata{Labels: map[string]string{pipeline.PipelineTaskLabelKey: "a"}}}}
 		}, ""},
-		"a retry waits for the Pod before it": {func(s *State) { s.addTaskRun(taskRun("a"), running("a"), waiting("a")) }, "active"},
+		"a retry waits for the Pod before it": {func(s *State) { s.addTaskRun(taskRun("a"), running("a"), waiting("a")) }, "await:a active"},
 		"the Pod of an earlier TaskRun of the same name stays gated": {func(s *State) {
 			s.addTaskRun(taskRun("a"), waiting("a"))
 			s.TaskRuns[0].UID = "new"
@@ -210,10 +222,10 @@ func TestDecide(t *testing.T) {
 			s.addTaskRun(taskRun("z").Held())
 			s.Run.Status.MarkFailed("Failed", "")
 		}, "cancel:z delete:m-0 reclaim:m=2 active"},
-		"a deleted run has ended once its Pods are stopping": {func(s *State) {
+		"a deleted run has not ended while its Pods are stopping": {func(s *State) {
 			s.addTaskRun(taskRun("a"), running("a"))
 			s.Run.DeletionTimestamp, s.TaskPods[0].DeletionTimestamp = &metav1.Time{Time: now}, &metav1.Time{Time: now}
-		}, "reclaim:m=2 reclaim:z=1 active ended"},
+		}, "reclaim:m=2 reclaim:z=1 active"},
 		"a gated Pod does not use up its task's timeout": {func(s *State) {
 			s.addTaskRun(taskRun("m-0").Started(now.Add(-31*time.Second), time.Minute), waiting("m-0"))
 			s.addTaskRun(taskRun("m-1").Started(now.Add(-29*time.Second), time.Minute), waiting("m-1"))
@@ -227,6 +239,13 @@ func TestDecide(t *testing.T) {
 			s.addTaskRun(taskRun("a").Started(now.Add(-time.Hour), 0), running("a"))
 			s.TaskPods[0].Annotations = map[string]string{tekton.ReleasedAtAnnotation: now.Format(time.RFC3339)}
 		}, "clock:a active"},
+		"a Pod whose volume is out of its flavor's reach needs a resize": {func(s *State) {
+			s.addTaskRun(taskRun("a"), waiting("a"))
+			s.TaskPods[0].Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "disk"}}}}
+			s.Reach = map[string]*corev1.NodeSelector{"disk": {NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "pool", Operator: corev1.NodeSelectorOpIn, Values: []string{"b"}}},
+			}}}}
+		}, "resize"},
 		"an assistant is ungated, and does not make the run active": {func(s *State) { s.withAssistant(gated, "") }, "ungate:assistant"},
 		"tasks do not leave their assistant for another flavor": {func(s *State) {
 			s.withAssistant(corev1.PodRunning, "b")
@@ -241,14 +260,7 @@ func TestDecide(t *testing.T) {
 			s.evict()
 		}, "delete:assistant"},
 		"an assistant that was not foreseen needs a resize": {func(s *State) { s.Assistants = []corev1.Pod{taskPod("assistant", "cpu=50m", gated)} }, "resize"},
-	}
-	for name, tc := range cases {
-		t.Run(name, func(t *testing.T) {
-			s := admittedRun()
-			tc.setup(s)
-			expectPlan(t, s, tc.want)
-		})
-	}
+	}.run(t)
 }
 
 func expectPlan(t *testing.T, s *State, want string) {

@@ -24,7 +24,7 @@ func (t *task) need(count int32) int32 {
 // needOf is what the task, and those that borrow from it, may still use.
 func (p *planner) needOf(sh *share) int32 {
 	need := sh.task.need(sh.PodSet.Count)
-	if p.yields && !sh.moves || Over(p.Run) || p.Run.IsCancelled() {
+	if p.yields && !sh.moves || p.over() || p.Run.IsCancelled() {
 		need = min(need, max(sh.task.unfinished(), sh.task.livePods()))
 	}
 	return min(sh.PodSet.Count, need+sh.lent)

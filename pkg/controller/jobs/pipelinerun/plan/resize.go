@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -55,7 +56,7 @@ func (p *planner) sizePodSets() {
 	}
 	sizing.SetRunSlot(&p.PodSets[0], p.WantsSlot)
 	for i := 1; i < len(p.PodSets); i++ {
-		fitTask(&p.PodSets[i], p.tasks.get(string(p.PodSets[i].Name)))
+		p.fitTask(&p.PodSets[i], p.tasks.get(string(p.PodSets[i].Name)))
 	}
 	p.fitAssistants()
 	if p.Workload == nil || !workload.HasQuotaReservation(p.Workload) {
@@ -91,7 +92,7 @@ func clonePodSets(podSets []kueue.PodSet) []kueue.PodSet {
 	return (&kueue.WorkloadSpec{PodSets: podSets}).DeepCopy().PodSets
 }
 
-func fitTask(podSet *kueue.PodSet, t *task) {
+func (p *planner) fitTask(podSet *kueue.PodSet, t *task) {
 	if podSet.Count == 0 {
 		podSet.Count = min(t.count((*member).wantsToRun), sizing.UnknownMatrixCount)
 	}
@@ -100,10 +101,18 @@ func fitTask(podSet *kueue.PodSet, t *task) {
 		if m.wantsToRun() && len(m.gated) > 0 {
 			grow(&podSet.Template.Spec.Containers[0], m.gated[0])
 			utilmaps.Copy(&podSet.Template.Spec.NodeSelector, m.gated[0].Spec.NodeSelector)
+			p.confine(podSet, m.gated[0])
 			if lacksOverhead(m.gated[0], podSet) {
 				podSet.Template.Spec.RuntimeClassName = m.gated[0].Spec.RuntimeClassName
 			}
 		}
+	}
+}
+
+// confine keeps the PodSet to the flavors that can reach the Pod's volumes.
+func (p *planner) confine(podSet *kueue.PodSet, pod *corev1.Pod) {
+	for _, claim := range ClaimsOf(pod) {
+		sizing.Confine(&podSet.Template.Spec, p.Reach[claim])
 	}
 }
 
@@ -148,7 +157,7 @@ func (p *planner) misfitIn(sh *share, pod *corev1.Pod) string {
 	if p.held(sh) > 0 && !sh.folded || sizing.SharesAssistantNode(sh.PodSet) {
 		placement, _ = p.placement(sh.index, true)
 	}
-	return misfit(pod, sh.PodSet, placement)
+	return p.misfit(pod, sh.PodSet, placement)
 }
 
 // noteMisfit asks for a resize only if that would change the PodSet, or the run would be requeued for ever.
@@ -167,11 +176,11 @@ func (p *planner) changes(index int) bool {
 }
 
 // misfit says why a task's Pod cannot run under its PodSet's quota, or returns "".
-func misfit(pod *corev1.Pod, podSet *kueue.PodSet, placement podset.PodSetInfo) string {
+func (p *planner) misfit(pod *corev1.Pod, podSet *kueue.PodSet, placement podset.PodSetInfo) string {
 	if lacksOverhead(pod, podSet) {
 		return "has a Pod with the overhead of another RuntimeClass than was reserved for"
 	}
-	return cmp.Or(exceeds(pod, &podSet.Template.Spec.Containers[0]), contradicts(pod, placement))
+	return cmp.Or(exceeds(pod, &podSet.Template.Spec.Containers[0]), p.contradicts(pod, placement))
 }
 
 func lacksOverhead(pod *corev1.Pod, podSet *kueue.PodSet) bool {
@@ -188,10 +197,15 @@ func exceeds(pod *corev1.Pod, reserved *corev1.Container) string {
 	return ""
 }
 
-func contradicts(pod *corev1.Pod, placement podset.PodSetInfo) string {
+func (p *planner) contradicts(pod *corev1.Pod, placement podset.PodSetInfo) string {
 	for _, key := range slices.Sorted(maps.Keys(placement.NodeSelector)) {
 		if want, found := pod.Spec.NodeSelector[key]; found && want != placement.NodeSelector[key] {
 			return fmt.Sprintf("has a Pod that selects %s=%s, and its quota is on %s=%s", key, want, key, placement.NodeSelector[key])
+		}
+	}
+	for _, claim := range ClaimsOf(pod) {
+		if !sizing.Reaches(p.Reach[claim], placement.NodeSelector) {
+			return fmt.Sprintf("has a Pod that uses the claim %s, whose volume cannot be reached from %s", claim, labels.Set(placement.NodeSelector))
 		}
 	}
 	return ""

@@ -57,7 +57,7 @@ func (p *planner) start(m *member, placement podset.PodSetInfo) {
 func (p *planner) startUncounted() {
 	placement := p.Placements[0]
 	placeable := func(who string, pod *corev1.Pod) bool {
-		problem := contradicts(pod, placement)
+		problem := p.contradicts(pod, placement)
 		if problem != "" {
 			p.Stuck = cmp.Or(p.Stuck, who+" "+problem)
 		}

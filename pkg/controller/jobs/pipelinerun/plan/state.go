@@ -10,12 +10,12 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/podset"
-	utilpod "sigs.k8s.io/kueue/pkg/util/pod"
 	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
 )
 
@@ -38,6 +38,13 @@ type State struct {
 	TaskRuns   []tektonv1.TaskRun
 	TaskPods   []corev1.Pod
 	Assistants []corev1.Pod
+	// Reach has, for the claims of gated Pods, the nodes from which the volume can be reached.
+	Reach map[string]*corev1.NodeSelector
+
+	// EndDueSince is since when EndIsDue has been true, or zero.
+	EndDueSince time.Time
+	// Refusals has the TaskRuns whose last release or cancel was refused.
+	Refusals map[types.UID]Refusal
 
 	Settings     settings.Settings
 	Reservation  tekton.Reservation
@@ -62,7 +69,7 @@ type member struct {
 	name string
 	// taskRun is nil if the run refers to it and it is not visible.
 	taskRun *tektonv1.TaskRun
-	// pods has all its Pods, including those that have ended.
+	// pods has all its Pods, live those that use quota, and gated those that wait to.
 	pods, live, gated []*corev1.Pod
 }
 
@@ -144,9 +151,9 @@ func groupTasks(s *State) tasks {
 		}
 		m.pods = append(m.pods, pod)
 		switch {
-		case IsLive(pod):
+		case UsesQuota(pod, s.Now):
 			m.live = append(m.live, pod)
-		case awaitsUngating(pod) && m.taskRun != nil && m.taskRun.UID == owner.UID:
+		case awaitsUngating(pod) && m.taskRun != nil && m.taskRun.UID == owner.UID && m.endedAttempt(pod) == nil:
 			m.gated = append(m.gated, pod)
 		}
 	}
@@ -167,35 +174,6 @@ func overridesTaskLabel(run *tektonv1.PipelineRun) bool {
 		}
 		_, found := spec.Metadata.Labels[pipeline.PipelineTaskLabelKey]
 		return found
-	})
-}
-
-// IsGated reports whether the Pod still has our scheduling gate.
-func IsGated(pod *corev1.Pod) bool { return utilpod.HasGate(pod, tekton.SchedulingGate) }
-
-// IsLive reports whether the Pod uses quota: it may be scheduled, and it has not ended.
-func IsLive(pod *corev1.Pod) bool { return !IsGated(pod) && !utilpod.IsTerminated(pod) }
-
-// isHidden reports whether the Pod is being withdrawn.
-func isHidden(pod *corev1.Pod) bool {
-	_, visible := pod.Labels[ManagedByLabel]
-	return !visible
-}
-
-func awaitsUngating(pod *corev1.Pod) bool {
-	return IsGated(pod) && pod.DeletionTimestamp == nil && !utilpod.IsTerminated(pod)
-}
-
-// hasStarted reports whether any step may have run.
-func hasStarted(pod *corev1.Pod) bool {
-	return pod.Status.Phase != corev1.PodPending || slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
-		return status.State.Running != nil || status.State.Terminated != nil
-	})
-}
-
-func isUnschedulable(pod corev1.Pod) bool {
-	return IsLive(&pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
 	})
 }
 

@@ -7,7 +7,6 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	utilcmp "sigs.k8s.io/kueue/pkg/util/cmp"
@@ -32,15 +31,17 @@ func (p *planner) interruptible(t *task) bool {
 	return t.name != "" && p.Settings.Interrupts(t.name) && !isFinally(p.Run, t.name)
 }
 
+// canInterrupt waits for Tekton to have stored the pipeline, which tells the finally tasks apart.
+func (p *planner) canInterrupt(t *task, m *member, pod *corev1.Pod) bool {
+	return p.interruptible(t) && p.Run.Status.PipelineSpec != nil && m.wantsToRun() && m.canWithdraw(pod)
+}
+
 // interruptiblePods returns the task's running Pods that may be stopped, those with the least work done first.
 func (p *planner) interruptiblePods(t *task) []*corev1.Pod {
-	if !p.interruptible(t) || p.Run.Status.PipelineSpec == nil {
-		return nil
-	}
 	var pods []*corev1.Pod
 	for _, m := range slices.Backward(t.members) {
 		for _, pod := range m.live {
-			if m.wantsToRun() && pod.DeletionTimestamp == nil && !isHidden(pod) {
+			if p.canInterrupt(t, m, pod) {
 				pods = append(pods, pod)
 			}
 		}
@@ -61,35 +62,25 @@ func (p *planner) interrupt(sh *share) {
 }
 
 func (p *planner) stopTasks() {
-	interruptible := sets.New[*corev1.Pod]()
-	if !Admitted(p.Workload) {
-		for _, t := range p.tasks {
-			interruptible.Insert(p.interruptiblePods(t)...)
-		}
-	}
 	p.eachMember(func(t *task, m *member) {
 		// Tekton counts a held TaskRun as running, and would leave it behind or wait for it.
-		if m.held() && Stops(p.Run, t.name) || m.wantsToRun() && len(m.live) == 0 && Over(p.Run) {
+		if m.held() && Stops(p.Run, t.name) || m.wantsToRun() && (len(m.live) == 0 && Over(p.Run) || p.Overdue) {
 			p.Cancel = append(p.Cancel, m.taskRun)
 		}
-		if m.taskRun != nil && m.taskRun.IsDone() {
-			p.Delete = append(p.Delete, m.gated...)
+		for _, pod := range m.pods {
+			switch {
+			case isHidden(pod) && !IsGated(pod):
+				p.finishWithdrawal(t, m, pod)
+			case p.endLeftover(m, pod):
+			case !IsLive(pod) || pod.DeletionTimestamp != nil || Admitted(p.Workload):
+			case m.canWithdraw(pod) && !hasStarted(pod) && !stepsMayRun(pod), p.canInterrupt(t, m, pod):
+				// A Pod that cannot be scheduled would never end, and would hold up the eviction for ever.
+				p.Withdraw = append(p.Withdraw, pod)
+			case revoked(p.Workload) || p.drainIsOver():
+				p.Delete = append(p.Delete, pod)
+			}
 		}
 	})
-	for i := range p.TaskPods {
-		switch pod := &p.TaskPods[i]; {
-		case IsGated(pod) || pod.DeletionTimestamp != nil:
-		case isHidden(pod):
-			// A withdrawal that was cut short. Even an ended Pod must go, because its successor has its name.
-			p.Delete = append(p.Delete, pod)
-		case !IsLive(pod) || Admitted(p.Workload):
-		case !hasStarted(pod) || interruptible.Has(pod):
-			// A Pod that cannot be scheduled would never end, and would hold up the eviction for ever.
-			p.Withdraw = append(p.Withdraw, pod)
-		case revoked(p.Workload) || p.drainIsOver():
-			p.Delete = append(p.Delete, pod)
-		}
-	}
 	for i := range p.Assistants {
 		if pod := &p.Assistants[i]; !Admitted(p.Workload) && IsLive(pod) && pod.DeletionTimestamp == nil && pod.Spec.NodeName == "" {
 			p.Delete = append(p.Delete, pod)

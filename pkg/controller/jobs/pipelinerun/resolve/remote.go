@@ -69,7 +69,7 @@ func (r *Resolver) submit(ctx context.Context, ref remote) error {
 	key := client.ObjectKeyFromObject(wanted)
 	var request resolutionv1beta1.ResolutionRequest
 	if err = r.Cache.Get(ctx, key, &request); apierrors.IsNotFound(err) {
-		switch err = r.Writer.Create(ctx, wanted); {
+		switch err = r.createInTurn(ctx, ref, wanted); {
 		case err == nil:
 			return ErrInProgress
 		case apierrors.IsAlreadyExists(err):
@@ -91,6 +91,8 @@ func (r *Resolver) submit(ctx context.Context, ref remote) error {
 		return ErrInProgress
 	case condition.IsTrue():
 		return nil
+	case condition.Reason == common.ReasonResolutionTimedOut && r.Turn != nil && r.Turn.Excuses(request.Name, request.UID):
+		return r.replace(ctx, &request)
 	}
 	failure := &Error{
 		Permanent: strings.Contains(condition.Message, "invalid resource request"),
@@ -112,6 +114,17 @@ func (r *Resolver) submit(ctx context.Context, ref remote) error {
 		}
 	}
 	return failure
+}
+
+func (r *Resolver) createInTurn(ctx context.Context, ref remote, request *resolutionv1beta1.ResolutionRequest) error {
+	if r.Turn != nil && !r.Turn.Take(string(ref.resolver), request.Name) {
+		return ErrInProgress
+	}
+	err := r.Writer.Create(ctx, request)
+	if r.Turn != nil && err != nil {
+		r.Turn.Return(string(ref.resolver), request.Name)
+	}
+	return err
 }
 
 // leftByEarlierRun reports whether the garbage collector is about to delete the request.

@@ -11,6 +11,7 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -29,8 +30,19 @@ type Resolver struct {
 	Run    *tektonv1.PipelineRun
 	// RetryBefore has failed requests that were made before this time replaced.
 	RetryBefore time.Time
+	// Turn, if set, limits the requests that are made.
+	Turn Turn
 	// StandIn, if set, answers in place of Tekton's resolvers.
 	StandIn func(ctx context.Context, resolver tektonv1.ResolverName, params tektonv1.Params, into any) error
+}
+
+// Turn is a run's place in the line at Tekton's resolvers.
+type Turn interface {
+	// Take reports whether the request may be made now, and Return says that it was not made after all.
+	Take(resolver, request string) bool
+	Return(resolver, request string)
+	// Excuses reports whether a request's timeout is not the run's fault.
+	Excuses(request string, uid types.UID) bool
 }
 
 // Pipeline returns the run's ordinary and finally tasks, with params substituted and no specs yet.

@@ -2,12 +2,10 @@ package sizing
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/tektoncd/pipeline/pkg/apis/config"
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline/pod"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
-	"github.com/tektoncd/pipeline/pkg/workspace"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -46,22 +44,7 @@ func assistantsOf(run *tektonv1.PipelineRun, flags *config.FeatureFlags) assista
 }
 
 func (a assistants) sharesNodeWith(task *tektonv1.PipelineTask) bool {
-	if a.everyTask || len(a.workspaces) == 0 {
-		return a.everyTask
-	}
-	used := sets.New[string]()
-	if task.TaskSpec != nil {
-		// An inline task may use a workspace without binding it. Tekton fails the run on the same error.
-		propagated, _ := workspace.FindWorkspacesUsedByTask(task.TaskSpec.TaskSpec)
-		used.Insert(propagated.UnsortedList()...)
-	}
-	for _, binding := range task.Workspaces {
-		used.Delete(binding.Name)
-	}
-	for _, binding := range task.Workspaces {
-		used.Insert(cmp.Or(binding.Workspace, binding.Name))
-	}
-	return slices.ContainsFunc(a.workspaces, used.Has)
+	return a.everyTask || len(a.workspaces) > 0 && workspacesOf(task).HasAny(a.workspaces...)
 }
 
 // containers returns one container for each assistant.

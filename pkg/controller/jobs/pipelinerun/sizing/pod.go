@@ -13,15 +13,19 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	"github.com/tektoncd/pipeline/pkg/names"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	resourcehelper "k8s.io/component-helpers/resource"
 )
 
-// Environment is what decides a Pod's requests besides its Task and its run.
+// Environment is what decides a Pod's requests and its nodes, besides its Task and its run.
 type Environment struct {
-	Defaults    *config.Defaults
-	Flags       *config.FeatureFlags
-	LimitRanges []corev1.LimitRange
+	Defaults       *config.Defaults
+	Flags          *config.FeatureFlags
+	LimitRanges    []corev1.LimitRange
+	RuntimeClasses []nodev1.RuntimeClass
+	// Claims has those that the run's workspaces name.
+	Claims map[string]Claim
 }
 
 const stepPrefix = "step-"

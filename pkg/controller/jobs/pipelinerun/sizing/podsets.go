@@ -76,7 +76,11 @@ func PodSets(run *tektonv1.PipelineRun, tasks []Task, s *settings.Settings, env 
 		}
 		podSet := newPodSet(task.Name, count, overrides.PodTemplate, task.Spec != nil && assistants.sharesNodeWith(task.PipelineTask))
 		podSet.Template.Spec.Containers = []corev1.Container{container(taskContainer, requests)}
+		env.confine(&podSet.Template.Spec, podSet.Template.Spec.RuntimeClassName, claimNames(bindingsOf(run, &task)))
 		podSets = append(podSets, podSet)
+	}
+	if assistants.count == 0 {
+		env.groupByVolume(run, tasks, podSets[1:])
 	}
 	Order(podSets)
 	return podSets, nil
@@ -101,9 +105,13 @@ func ownName(tasks []Task) string {
 func newPodSet(name string, count int32, template *pod.Template, withAssistant bool) kueue.PodSet {
 	podSet := kueue.PodSet{Name: kueue.PodSetReference(name), Count: count, Template: corev1.PodTemplateSpec{Spec: placement(template)}}
 	if withAssistant {
-		podSet.TopologyRequest = &kueue.PodSetTopologyRequest{PodSetGroupName: new(assistantGroup)}
+		joinGroup(&podSet)
 	}
 	return podSet
+}
+
+func joinGroup(podSet *kueue.PodSet) {
+	podSet.TopologyRequest = &kueue.PodSetTopologyRequest{PodSetGroupName: new(assistantGroup)}
 }
 
 func container(name string, requests corev1.ResourceList) corev1.Container {
@@ -118,7 +126,7 @@ func AssistantContainer(index int, requests corev1.ResourceList) corev1.Containe
 // Assistants returns the containers of the run's own PodSet that stand for affinity assistants.
 func Assistants(own *kueue.PodSet) []corev1.Container { return own.Template.Spec.Containers[1:] }
 
-// SharesAssistantNode reports whether the PodSet's Pods must run beside an affinity assistant.
+// SharesAssistantNode reports whether the PodSet's Pods are in the group that shares nodes, for an affinity assistant or a volume.
 func SharesAssistantNode(podSet *kueue.PodSet) bool {
 	return podSet.TopologyRequest != nil && podSet.TopologyRequest.PodSetGroupName != nil
 }

@@ -16,7 +16,13 @@ import (
 
 // RunOnlyPodSets returns the one PodSet of a run whose Pods are not counted.
 func RunOnlyPodSets(run *tektonv1.PipelineRun, s *settings.Settings) []kueue.PodSet {
+	return (&Environment{}).RunOnlyPodSets(run, s)
+}
+
+// RunOnlyPodSets also keeps the run to the flavors that its RuntimeClass and its volumes allow.
+func (e *Environment) RunOnlyPodSets(run *tektonv1.PipelineRun, s *settings.Settings) []kueue.PodSet {
 	own := newPodSet(runPodSetName, 1, run.Spec.TaskRunTemplate.PodTemplate.DeepCopy(), false)
+	e.confine(&own.Template.Spec, own.Template.Spec.RuntimeClassName, claimNames(run.Spec.Workspaces))
 	own.Template.Spec.RuntimeClassName = nil
 	own.Template.Spec.Containers = []corev1.Container{container(runContainer, s.Requests.DeepCopy())}
 	return []kueue.PodSet{own}
@@ -38,8 +44,8 @@ func Reserve(podSets []kueue.PodSet, tasks []Task, reservation tekton.Reservatio
 	if reservation == tekton.AllTasks {
 		return
 	}
-	// Assistants that came in without a task's quota could fill the queue.
-	reserves := reservation == tekton.LargestTask || len(Assistants(&podSets[0])) > 0
+	// Assistants that came in without a task's quota could fill the queue, and a group would be tied to a flavor that may be full.
+	reserves := reservation == tekton.LargestTask || slices.ContainsFunc(podSets, func(podSet kueue.PodSet) bool { return SharesAssistantNode(&podSet) })
 	ReserveLargest(podSets, func(podSet *kueue.PodSet) bool {
 		return reserves && podSet.InitialCount == nil && !slices.ContainsFunc(slices.Collect(maps.Keys(Requests(podSet))), utilresource.IsExtendedResourceName)
 	})

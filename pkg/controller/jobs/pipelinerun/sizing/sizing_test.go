@@ -208,7 +208,7 @@ func TestAssistants(t *testing.T) {
 	}{
 		config.CoscheduleWorkspaces:   {3, []kueue.PodSetReference{"pipelinerun", "bound", "propagated"}},
 		config.CoschedulePipelineRuns: {1, []kueue.PodSetReference{"pipelinerun", "bound", "propagated", "apart"}},
-		config.CoscheduleDisabled:     {},
+		config.CoscheduleDisabled:     {0, []kueue.PodSetReference{"bound", "propagated"}},
 	}
 	for coschedule, tc := range cases {
 		t.Run(coschedule, func(t *testing.T) {
@@ -223,7 +223,7 @@ func TestAssistants(t *testing.T) {
 				}
 			}
 			if diff := cmp.Diff(tc.wantSharing, sharing); diff != "" {
-				t.Errorf("PodSets beside an assistant (-want +got):\n%s", diff)
+				t.Errorf("PodSets that share nodes (-want +got):\n%s", diff)
 			}
 		})
 	}

@@ -1,0 +1,122 @@
+package pipelinerun
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"knative.dev/pkg/apis"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/pkg/util/api"
+	clientutil "sigs.k8s.io/kueue/pkg/util/client"
+)
+
+// A run that we fail must look like one that Tekton failed: not Pending, and with a start time. Other tools would show it
+// as queued for ever, or never prune it. Tekton refuses to change spec.status once a run has failed, so a Pending run is
+// first released, with the failure in an annotation, and failed when Tekton has started it. It gets no quota meanwhile.
+
+// fail fails a run, or releases a Pending one for finishFailing. It succeeds once for each run.
+func fail(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refused *refusal) error {
+	if !run.IsPending() {
+		return markFailed(ctx, c, run, refused)
+	}
+	record := api.TruncateConditionMessage(refused.reason + ": " + refused.message)
+	if run.Spec.PipelineRef != nil && !hasStandIn(run) {
+		err := clientutil.PatchStatus(ctx, c, run, func() (bool, error) {
+			run.Status.PipelineSpec = standInPipeline(run, record)
+			return true, nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	released := run.DeepCopy()
+	err := clientutil.Patch(ctx, c, released, func() (bool, error) {
+		released.Spec.Status = ""
+		metav1.SetMetaDataAnnotation(&released.ObjectMeta, tekton.FailureAnnotation, record)
+		return true, nil
+	})
+	if isRefusal(err) || apierrors.IsForbidden(err) {
+		// A run that cannot be released fails as it is.
+		return markFailed(ctx, c, run, refused)
+	}
+	if err == nil {
+		released.DeepCopyInto(run)
+	}
+	return err
+}
+
+const standIn = "kueue-refused"
+
+// standInPipeline keeps Tekton from reading the run's Pipeline and creating its children. No resolver answers for its tasks.
+func standInPipeline(run *tektonv1.PipelineRun, record string) *tektonv1.PipelineSpec {
+	names := []string{standIn}
+	// Tekton checks that these name tasks of the pipeline.
+	for _, spec := range run.Spec.TaskRunSpecs {
+		names = append(names, spec.PipelineTaskName)
+	}
+	pipeline := &tektonv1.PipelineSpec{DisplayName: standIn, Description: record}
+	for _, name := range names {
+		pipeline.Tasks = append(pipeline.Tasks, tektonv1.PipelineTask{Name: name, TaskRef: &tektonv1.TaskRef{ResolverRef: tektonv1.ResolverRef{Resolver: standIn}}})
+	}
+	return pipeline
+}
+
+func hasStandIn(run *tektonv1.PipelineRun) bool {
+	return run.Status.PipelineSpec != nil && run.Status.PipelineSpec.DisplayName == standIn
+}
+
+// unfinishedFailure returns what the run is being failed for, or nil if its status says that already.
+func unfinishedFailure(run *tektonv1.PipelineRun) *refusal {
+	record := run.Annotations[tekton.FailureAnnotation]
+	if record == "" && hasStandIn(run) {
+		record = run.Status.PipelineSpec.Description
+	}
+	reason, message, found := strings.Cut(record, ": ")
+	verdict := run.Status.GetCondition(apis.ConditionSucceeded)
+	if !found || verdict.IsTrue() || verdict.IsFalse() && verdict.Reason == reason && verdict.Message == api.TruncateConditionMessage(message) {
+		return nil
+	}
+	return &refusal{reason: reason, message: message}
+}
+
+// finishFailing takes the next step with a run that has an unfinished failure. Each write wakes the run again.
+func (r *Reconciler) finishFailing(ctx context.Context, run *tektonv1.PipelineRun, m *memo, refused *refusal) (ctrl.Result, error) {
+	if !run.IsPending() && !run.HasStarted() && !dispatch.IsRemote(run) {
+		// The status with which Tekton starts the run would overwrite the failure.
+		m.releasedToFail = cmp.Or(m.releasedToFail, r.clock.Now())
+		if left := tektonGrace - r.clock.Since(m.releasedToFail); left > 0 {
+			return ctrl.Result{RequeueAfter: left}, nil
+		}
+	}
+	wasPending := run.IsPending()
+	err := fail(ctx, r.client, run, refused)
+	if apierrors.IsConflict(err) {
+		return ctrl.Result{RequeueAfter: time.Second}, nil
+	} else if err == nil && wasPending {
+		countFailure(refused.reason)
+	}
+	return ctrl.Result{}, client.IgnoreNotFound(err)
+}
+
+func markFailed(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refused *refusal) error {
+	return clientutil.PatchStatus(ctx, c, run, func() (bool, error) {
+		// Tekton refuses every later update of a Pending run that has a start time.
+		if !run.HasStarted() && !run.IsPending() {
+			run.Status.StartTime = new(metav1.Now())
+		}
+		if hasStandIn(run) {
+			run.Status.PipelineSpec = nil
+		}
+		run.Status.MarkFailed(refused.reason, "%s", api.TruncateConditionMessage(refused.message))
+		return true, nil
+	})
+}

@@ -1,0 +1,108 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	utilpod "sigs.k8s.io/kueue/pkg/util/pod"
+)
+
+// This file says what can be told from one Pod alone.
+
+// These are Tekton's. Its own constants are in a package that imports registry clients.
+const (
+	stepPrefix      = "step-"
+	sidecarPrefix   = "sidecar-"
+	readyAnnotation = "tekton.dev/ready"
+)
+
+// kubeletMargin is how long after a Pod's grace period a kubelet that is alive may take to report the Pod's end.
+const kubeletMargin = 15 * time.Second
+
+// IsGated reports whether the Pod still has our scheduling gate.
+func IsGated(pod *corev1.Pod) bool { return utilpod.HasGate(pod, tekton.SchedulingGate) }
+
+// IsLive reports whether the Pod may be scheduled, and has not ended.
+func IsLive(pod *corev1.Pod) bool { return !IsGated(pod) && !utilpod.IsTerminated(pod) }
+
+// UsesQuota is IsLive, except for a deleted Pod whose grace period is over. Its node is lost, and may never report its end.
+func UsesQuota(pod *corev1.Pod, now time.Time) bool { return IsLive(pod) && !isLost(pod, now) }
+
+// A deletion timestamp is the end of the grace period.
+func isLost(pod *corev1.Pod, now time.Time) bool {
+	return pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) >= kubeletMargin
+}
+
+// timeToStop is the longest that a kubelet that is alive takes to stop the Pod and say so.
+func timeToStop(pod *corev1.Pod) time.Duration {
+	return time.Duration(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds))*time.Second + kubeletMargin
+}
+
+// ClaimsOf returns the names of the Pod's PersistentVolumeClaims.
+func ClaimsOf(pod *corev1.Pod) (names []string) {
+	for _, volume := range pod.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			names = append(names, volume.PersistentVolumeClaim.ClaimName)
+		}
+	}
+	return names
+}
+
+// isHidden reports whether the Pod is being withdrawn.
+func isHidden(pod *corev1.Pod) bool {
+	_, visible := pod.Labels[ManagedByLabel]
+	return !visible
+}
+
+func awaitsUngating(pod *corev1.Pod) bool {
+	return IsGated(pod) && pod.DeletionTimestamp == nil && !utilpod.IsTerminated(pod)
+}
+
+// hasStarted reports whether the Pod's status shows a container that has started.
+func hasStarted(pod *corev1.Pod) bool {
+	return pod.Status.Phase != corev1.PodPending || slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
+		return status.State.Running != nil || status.State.Terminated != nil
+	})
+}
+
+// stepsMayRun reports whether nothing holds the first step back. The status cannot tell: a kubelet reports only once it has
+// started every container. Tekton marks a Pod as ready when it runs, or from the beginning under some feature flags.
+func stepsMayRun(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && pod.Annotations[readyAnnotation] != ""
+}
+
+// anyContainer reports whether a step, or a sidecar, is in such a state.
+func anyContainer(statuses []corev1.ContainerStatus, prefix string, is func(corev1.ContainerState) bool) bool {
+	return slices.ContainsFunc(statuses, func(status corev1.ContainerStatus) bool {
+		return strings.HasPrefix(status.Name, prefix) && is(status.State)
+	})
+}
+
+func goesOn(state corev1.ContainerState) bool { return state.Terminated == nil }
+
+func stepsEnded(pod *corev1.Pod) bool {
+	return len(pod.Status.ContainerStatuses) > 0 && !anyContainer(pod.Status.ContainerStatuses, stepPrefix, goesOn)
+}
+
+// hasVerdict reports whether the Pod already shows how its attempt ends. Tekton must get to see that.
+func hasVerdict(pod *corev1.Pod) bool {
+	failed := func(state corev1.ContainerState) bool {
+		return state.Terminated != nil && (state.Terminated.ExitCode != 0 || state.Terminated.Reason == "OOMKilled")
+	}
+	cannotStart := func(state corev1.ContainerState) bool {
+		return state.Waiting != nil && slices.Contains([]string{"CreateContainerConfigError", "CreateContainerError", "InvalidImageName"}, state.Waiting.Reason)
+	}
+	all := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	return stepsEnded(pod) || anyContainer(all, stepPrefix, failed) || anyContainer(all, stepPrefix, cannotStart) || anyContainer(all, sidecarPrefix, cannotStart)
+}
+
+func isUnschedulable(pod corev1.Pod) bool {
+	return IsLive(&pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
+	})
+}
