@@ -45,9 +45,17 @@ type burst struct {
 	meter    *audit.Meter
 	size     int
 	duration time.Duration
+	realNode bool
 	quota    corev1.ResourceList
 	// demand is what all the tasks of all the runs request.
 	demand corev1.ResourceList
+}
+
+func (b *burst) setting() string {
+	if b.realNode {
+		return containers
+	}
+	return simulated
 }
 
 func (b *burst) submit(ctx context.Context, in *input) error {
@@ -133,7 +141,7 @@ func (b *burst) reportWarning(ctx context.Context) error {
 // scriptPods gives a duration, and placeholders for its results, to each task's Pod that would otherwise never end.
 func (b *burst) scriptPods(ctx context.Context) error {
 	for _, seen := range b.meter.Pods() {
-		if seen.Task() == "" || !seen.Live() || metav1.HasAnnotation(seen.ObjectMeta, sandbox.DurationAnnotation) {
+		if b.realNode || seen.Task() == "" || !seen.Live() || metav1.HasAnnotation(seen.ObjectMeta, sandbox.DurationAnnotation) {
 			continue
 		}
 		var taskRun tektonv1.TaskRun

@@ -1,7 +1,8 @@
-// Command demo sends a burst of PipelineRuns through a queue in a sandbox, and measures it from the Pods. Then it shrinks a run and a Job.
+// Command demo sends a burst of PipelineRuns through a queue in a sandbox, and measures it from the Pods. With a simulated kubelet, it then shrinks a run and a Job.
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -19,16 +20,25 @@ import (
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 )
 
-const simulated = "Kubernetes, Tekton and Kueue are real. The kubelet is simulated: no container runs, and Pods end on a timer."
+const (
+	simulated  = "Kubernetes, Tekton and Kueue are real. The kubelet is simulated: no container runs, and Pods end on a timer."
+	containers = "Kubernetes, Tekton, Kueue and the kubelet are real, and every step runs in a container."
+)
 
 func main() {
-	folder := flag.String("pipeline", "examples/web-service", "a folder of Tekton YAML")
-	runs := flag.Int("runs", 10, "the size of the burst")
-	duration := flag.Duration("duration", 2*time.Second, "how long a task runs if it states no duration")
+	b := &burst{}
+	folder := flag.String("pipeline", "", "a folder of Tekton YAML (default examples/web-service, or examples/real-work on a real node)")
+	flag.IntVar(&b.size, "runs", 10, "the size of the burst")
+	flag.DurationVar(&b.duration, "duration", 2*time.Second, "how long a simulated task runs if it states no duration")
+	flag.BoolVar(&b.realNode, "real-node", false, "run the burst's containers on a real node, and leave the other scenes out")
 	flag.Parse()
+	example := "examples/web-service"
+	if b.realNode {
+		example = "examples/real-work"
+	}
 	log.SetLogger(logr.Discard())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	err := run(ctx, *folder, *runs, *duration)
+	err := run(ctx, cmp.Or(*folder, example), b)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "demo:", err)
@@ -36,10 +46,10 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, folder string, runs int, duration time.Duration) (err error) {
+func run(ctx context.Context, folder string, b *burst) (err error) {
 	const maxRuns = 500
-	if runs < 1 || runs > maxRuns {
-		return fmt.Errorf("-runs is %d; use 1 to %d", runs, maxRuns)
+	if b.size < 1 || b.size > maxRuns {
+		return fmt.Errorf("-runs is %d; use 1 to %d", b.size, maxRuns)
 	}
 	input, err := load(folder)
 	if err != nil {
@@ -53,8 +63,8 @@ func run(ctx context.Context, folder string, runs int, duration time.Duration) (
 	if err != nil {
 		return err
 	}
-	fmt.Println("Starting a local cluster.", simulated)
-	box, err := sandbox.Up(ctx, sandbox.Options{Dir: dir, Bin: filepath.Dir(self), Owner: os.Getpid()})
+	fmt.Println("Starting a local cluster.", b.setting())
+	box, err := sandbox.Up(ctx, sandbox.Options{Dir: dir, Bin: filepath.Dir(self), Owner: os.Getpid(), RealNode: b.realNode})
 	defer func() {
 		if box != nil {
 			err = errors.Join(err, box.Down())
@@ -66,7 +76,6 @@ func run(ctx context.Context, folder string, runs int, duration time.Duration) (
 		return err
 	}
 
-	b := &burst{size: runs, duration: duration}
 	if b.client, err = box.Client(); err != nil {
 		return err
 	}
@@ -79,7 +88,9 @@ func run(ctx context.Context, folder string, runs int, duration time.Duration) (
 	if b.meter, err = audit.Watch(meterCtx, config, namespace); err != nil {
 		return err
 	}
-	fmt.Printf("Submitting %d runs from %s. A task that states no duration takes %s.\n", runs, folder, duration)
+	if fmt.Printf("Submitting %d runs from %s.\n", b.size, folder); !b.realNode {
+		fmt.Printf("A task that states no duration takes %s.\n", b.duration)
+	}
 	if err := b.submit(ctx, input); err != nil {
 		return err
 	}
@@ -89,7 +100,7 @@ func run(ctx context.Context, folder string, runs int, duration time.Duration) (
 	if err := b.follow(ctx); err != nil {
 		return err
 	}
-	if err := b.summarize(ctx); err != nil {
+	if err := b.summarize(ctx); err != nil || b.realNode {
 		return err
 	}
 	return showReclaim(ctx, b.client, b.meter)

@@ -90,7 +90,7 @@ func bar(inUse, held, quota resource.Quantity) string {
 	return "[" + strings.Repeat("#", used) + strings.Repeat("+", taken-used) + strings.Repeat(".", width-taken) + "]"
 }
 
-// summarize prints what the Pods showed, and returns an error if a run failed or the quota was exceeded.
+// summarize prints what the Pods showed, and returns an error if the quota was exceeded or a simulated run failed.
 func (b *burst) summarize(ctx context.Context) error {
 	var runs tektonv1.PipelineRunList
 	if err := b.client.List(ctx, &runs); err != nil {
@@ -102,7 +102,11 @@ func (b *burst) summarize(ctx context.Context) error {
 			problems = append(problems, fmt.Errorf("%s failed: %s: %s", runs.Items[i].Name, condition.Reason, condition.Message))
 		}
 	}
-	fmt.Printf("\n%d of %d runs succeeded, with %d Pods. The last column is measured from the Pods.\n\n", len(runs.Items)-len(problems), len(runs.Items), len(b.meter.Pods()))
+	fmt.Printf("\n%d of %d runs succeeded, with %d Pods.\n\n", len(runs.Items)-len(problems), len(runs.Items), len(b.meter.Pods()))
+	if b.realNode {
+		// Real scripts may fail. What counts is that each run gave its quota back.
+		problems = []error{b.awaitNoQuota(ctx), b.showAttempts(ctx, runs.Items)}
+	}
 
 	peak := b.meter.Peak()
 	if peak == nil {
@@ -110,6 +114,7 @@ func (b *burst) summarize(ctx context.Context) error {
 	}
 	peak[tekton.RunResource] = *resource.NewQuantity(int64(b.meter.PeakRuns()), resource.DecimalSI)
 	demand := utilresource.MergeResourceListKeepFirst(b.demand, corev1.ResourceList{tekton.RunResource: *resource.NewQuantity(int64(b.size), resource.DecimalSI)})
+	fmt.Println("The last column is measured from the Pods.")
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "  RESOURCE\tSUM OF ALL TASKS\tQUOTA\tMOST AT ONCE")
 	verdict := "The Pods never exceeded the quota."
@@ -121,7 +126,7 @@ func (b *burst) summarize(ctx context.Context) error {
 		}
 	}
 	problems = append(problems, table.Flush())
-	fmt.Printf("\n%s\n%s\n", verdict, simulated)
+	fmt.Printf("\n%s\n%s\n", verdict, b.setting())
 	return errors.Join(problems...)
 }
 

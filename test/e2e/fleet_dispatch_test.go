@@ -45,7 +45,7 @@ func fixtureNames() []string {
 }
 
 func (f *fleet) describeDispatch() {
-	ginkgo.It("spreads a burst of a public pipeline over both workers, within their quota", func() {
+	ginkgo.It("spreads a burst of a public pipeline over both workers, within their quota", inCI, func() {
 		fixtureNames()
 		fixture, err := harness.ReadFixture("konflux-docker-build-oci-ta")
 		must(err)
@@ -74,7 +74,7 @@ func (f *fleet) describeDispatch() {
 		s.expectNothingLeft()
 	})
 
-	ginkgo.It("shows a run with the longest name as Pending, and then its copy's conditions, children, results and cluster", func() {
+	ginkgo.It("shows a run with the longest name as Pending, and then its copy's conditions, children, results and cluster", inCI, func() {
 		s := f.spread("cpu=1", "cpu=1")
 		first, worker := s.start(s.run("first", task("a", "cpu=1")), "a")
 		build := task("build", "cpu=1").Annotation(sandbox.MessageAnnotation, `[{"key":"digest","value":"abc","type":1}]`)
@@ -176,7 +176,7 @@ func (f *fleet) describeDispatch() {
 		worker.expectWithin("cpu=4")
 	})
 
-	ginkgo.It("pauses a run that is preempted on the hub, and resumes it on the same worker", func() {
+	ginkgo.It("pauses a run that is preempted on the hub, and resumes it on the same worker", inCI, func() {
 		s := f.spread("cpu=2", "cpu=4")
 		run, worker := s.start(s.run("run", task("a", "cpu=1"), task("b", "cpu=1").After("a")), "a")
 		for _, other := range s.workers {

@@ -154,7 +154,7 @@ func gpuTask(name, requests string) *testingrun.TaskWrapper {
 	return wrapper
 }
 
-var _ = ginkgo.Describe("Started runs finish", long, func() {
+var _ = ginkgo.Describe("Started runs finish", long, inCI, func() {
 	diamond := func(ns *namespace) *testingrun.RunWrapper {
 		return ns.quickRun("run", task("first", "cpu=1"), matrix("each", "cpu=1", 3).After("first"), task("large", "cpu=2").After("first")).Finally(task("last", "cpu=1"))
 	}

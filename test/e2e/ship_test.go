@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"strings"
 
@@ -103,7 +104,8 @@ func (a *admin) unpackImage() (name, root string) {
 		a.must("tar", "-xf", "image.tar", blob(layer.Digest))
 		a.must("tar", "-xzf", blob(layer.Digest), "-C", root)
 	}
-	return top.Annotations["io.containerd.image.name"], root
+	// The archive has the name in full, and the chart leaves the default registry out.
+	return path.Base(top.Annotations["io.containerd.image.name"]), root
 }
 
 // otherImage makes a folder of links to programs of this machine.

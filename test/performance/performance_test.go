@@ -81,9 +81,11 @@ func medianMillis(durations []time.Duration) float64 {
 }
 
 // BenchmarkLatency alternates runs with and without a queue, one at a time, with quota free.
-func BenchmarkLatency(b *testing.B) {
+func BenchmarkLatency(b *testing.B) { newBench(b, "100").measureLatency(taskCount, newRun) }
+
+func (t *bench) measureLatency(tasks int, newRun func(name string) *testingrun.RunWrapper) {
 	const pairs = 9
-	t := newBench(b, "100")
+	b := t.B
 	meter := t.watchPods(namespace)
 
 	first, further := map[bool][]time.Duration{}, map[bool][]time.Duration{}
@@ -99,15 +101,15 @@ func BenchmarkLatency(b *testing.B) {
 		var pods []audit.Pod
 		t.Eventually(func() bool {
 			pods = slices.DeleteFunc(meter.Pods(), func(pod audit.Pod) bool { return pod.Run() != run.Name })
-			return len(pods) == taskCount && !pods[taskCount-1].Ended.IsZero()
+			return len(pods) == tasks && !pods[tasks-1].Ended.IsZero()
 		}, 2*time.Minute, time.Second).Should(gomega.BeTrue())
 		time.Sleep(time.Second)
 		if i < 0 {
 			continue
 		}
 		first[queued] = append(first[queued], pods[0].Schedulable.Sub(submitted))
-		for j := 1; j < taskCount; j++ {
-			further[queued] = append(further[queued], pods[j].Schedulable.Sub(pods[j-1].Ended))
+		for j := 1; j < tasks; j++ {
+			further[queued] = append(further[queued], pods[j].Schedulable.Sub(pods[j-1].Exited))
 		}
 	}
 	b.ReportMetric(0, "ns/op")

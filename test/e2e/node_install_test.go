@@ -1,0 +1,97 @@
+package e2e
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sigs.k8s.io/kueue/fork/internal/sandbox"
+	"sigs.k8s.io/kueue/fork/internal/sandbox/node"
+	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
+)
+
+var _ = ginkgo.Describe("On the real node, the packaged chart", realNode, inCI, ginkgo.Ordered, func() {
+	var (
+		b  *bareCluster
+		ns *namespace
+	)
+	install := func(more ...string) {
+		ginkgo.GinkgoHelper()
+		values := b.write("values.yaml", fmt.Sprintf("queues: {name: %s, namespaces: [%[1]s], quota: {cpu: 100m}}", queueName))
+		b.helmInstall(b.chart, append([]string{"--values", values}, more...)...)
+	}
+	// manager waits until one Pod is left, and it is ready.
+	manager := func() corev1.Pod {
+		ginkgo.GinkgoHelper()
+		var pods corev1.PodList
+		gomega.Eventually(func() ([]corev1.Pod, error) {
+			err := b.List(ctx, &pods, client.InNamespace(kueueSystem), client.MatchingLabels{"control-plane": "controller-manager"})
+			return pods.Items, err
+		}).Should(gomega.ConsistOf(gomega.And(
+			gomega.HaveField("DeletionTimestamp", gomega.BeNil()), gomega.HaveField("Status.ContainerStatuses", gomega.ConsistOf(gomega.HaveField("Ready", true))),
+		)))
+		return pods.Items[0]
+	}
+	// underWay does something to the manager while runs are running and queued, and expects it to cost them nothing.
+	underWay := func(name string, disturb func(before corev1.Pod)) {
+		ginkgo.GinkgoHelper()
+		before := manager()
+		var runs []*tektonv1.PipelineRun
+		for i := range 3 {
+			runs = append(runs, ns.submit(ns.run(fmt.Sprint(name, i), scripted("a", "sleep 6"), scripted("b", "sleep 3").After("a"), scripted("c", "true").After("b"))))
+		}
+		ns.awaitRunning(runs[0], "a")
+		disturb(before)
+		ns.expectSuccess(runs...)
+		for _, run := range runs {
+			gomega.Expect(ns.startedTasks(run)).To(gomega.Equal([]string{"a", "b", "c"}))
+		}
+		after := manager()
+		gomega.Expect(after.UID).NotTo(gomega.Equal(before.UID))
+		gomega.Expect(after.Status.ContainerStatuses[0].RestartCount).To(gomega.BeZero())
+		gomega.Expect(forbiddenOrPanic.FindAllString(b.must("kubectl", "logs", "--namespace", kueueSystem, after.Name), -1)).To(gomega.BeEmpty())
+		ns.expectNothingLeft()
+		ns.expectPeak("cpu=100m")
+	}
+
+	ginkgo.BeforeAll(func() {
+		box := startSandbox(sandbox.Options{WithoutKueue: true, RealNode: true}, "")
+		c, err := box.Client()
+		must(err)
+		b = &bareCluster{cluster: &cluster{Sandbox: box, Client: c}, admin: newAdmin()}
+		b.kubeconfig = box.Kubeconfig()
+		b.must("sandbox", "load", "--dir", box.Dir, filepath.Join(b.dir, "image.tar"))
+		ns = b.namespace(queueName)
+	})
+
+	ginkgo.It("runs the manager from our image, with its probes, its user and its limits", func() {
+		install()
+		pod := manager()
+		container, status := pod.Spec.Containers[0], pod.Status.ContainerStatuses[0]
+		gomega.Expect(pod.Spec.NodeName).To(gomega.Equal(node.Name))
+		gomega.Expect([]*corev1.Probe{container.ReadinessProbe, container.LivenessProbe}).NotTo(gomega.ContainElement(gomega.BeNil()))
+		gomega.Expect(container.SecurityContext.ReadOnlyRootFilesystem).To(gomega.HaveValue(gomega.BeTrue()))
+		// The kubelet starts such a container only if the image's user is a number other than 0.
+		gomega.Expect(pod.Spec.SecurityContext.RunAsNonRoot).To(gomega.HaveValue(gomega.BeTrue()))
+		gomega.Expect(status.Resources.Limits).To(gomega.HaveKey(corev1.ResourceMemory))
+
+		run := ns.submit(testingrun.MakePipelineRun("first", ns.name, scripted("a", "echo from a container")).Queue(queueName))
+		ns.expectSuccess(run)
+		gomega.Eventually(ns.ctl).WithArguments("logs", "pipelinerun", run.Name).Should(gomega.ContainSubstring("[a : s0] from a container"))
+	})
+
+	ginkgo.It("is upgraded while runs are under way", func() {
+		underWay("upgraded-", func(corev1.Pod) {
+			install("--set", "kueue.managerConfig.overrides.integrations.pipelineRun.reservation=OnDemand")
+		})
+	})
+
+	ginkgo.It("loses its manager's Pod while runs are under way", func() {
+		underWay("deleted-", func(before corev1.Pod) { must(b.Delete(ctx, &before)) })
+	})
+})
