@@ -116,7 +116,7 @@ func (ns *namespace) refuseRelease(resource string, probe client.Object) {
 				Rule:       admissionv1.Rule{APIGroups: []string{"tekton.dev"}, APIVersions: []string{"v1"}, Resources: []string{resource}},
 			}}},
 		},
-		Validations: []admissionv1.Validation{{Expression: "object.spec == oldObject.spec", Message: "not this one"}},
+		Validations: []admissionv1.Validation{{Expression: "object.spec == oldObject.spec", Message: "not this one", Reason: new(metav1.StatusReasonForbidden)}},
 	}}
 	ns.create(policy, &admissionv1.ValidatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: ns.name}, Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{
 		PolicyName: ns.name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny},

@@ -81,6 +81,16 @@ func (f *fleet) describeFaults() {
 		s.expectRanOnce(run, "a")
 	})
 
+	ginkgo.It("ends a run that times out while its worker's Tekton is down, and gives the hub's quota back", func() {
+		s := f.spread(plenty, "cpu=1")
+		run, worker := s.start(s.run("run", task("a", "cpu=1")).Timeout(10*time.Second), "a")
+		must(worker.Stop(sandbox.Tekton))
+		ginkgo.DeferCleanup(func() { must(worker.Start(ctx, sandbox.Tekton)) })
+		worker.expectEvent(run, "NotEnded", "See that Tekton is running")
+		s.expectFailure(run, "PipelineRunTimeout", "did not end the run")
+		s.expectReserved("0")
+	})
+
 	ginkgo.It("refuses what would lose managedBy, and fails a run whose name is taken on the worker", func() {
 		s := f.spread(plenty, "cpu=1")
 		output, _ := s.apply(oldRun)

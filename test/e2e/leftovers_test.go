@@ -83,6 +83,15 @@ var _ = ginkgo.Describe("In a queue with room for one Pod,", func() {
 		ns.expectPeak("cpu=1")
 	})
 
+	ginkgo.It("the Pod of a deleted run counts also when a new run has taken its name", func() {
+		first := ns.submit(ns.run("run", task("a", "cpu=1").Annotation(sandbox.StopAnnotation, "6s")))
+		ns.awaitRunning(first, "a")
+		must(ns.Delete(ctx, first))
+		ns.expectSuccess(ns.submit(ns.quickRun("run", task("b", "cpu=1"))))
+		ns.expectNothingLeft()
+		ns.expectPeak("cpu=1")
+	})
+
 	ginkgo.It("an interrupted task that stops slowly starts again, and has its whole timeout", func() {
 		// By then Tekton would not try to make the next Pod for another 8 seconds.
 		slow := task("a", "cpu=1").Annotation(sandbox.StopAnnotation, "12s").WithTimeout(6 * time.Second)

@@ -46,7 +46,8 @@ func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *pl
 		mu.Lock()
 		defer mu.Unlock()
 		if isRefusal(err) {
-			m.refusals[taskRun.UID] = plan.Refusal{Since: cmp.Or(m.refusals[taskRun.UID].Since, r.clock.Now()), Message: err.Error()}
+			now := r.clock.Now()
+			m.refusals[taskRun.UID] = plan.Refusal{First: cmp.Or(m.refusals[taskRun.UID].First, now), Last: now, Message: err.Error()}
 		} else if err == nil {
 			delete(m.refusals, taskRun.UID)
 		}

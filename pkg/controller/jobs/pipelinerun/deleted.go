@@ -6,12 +6,16 @@ import (
 	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/workload"
+	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
 // lostPodInterval is how often to look at Pods that are stopping. One on a lost node causes no event when it stops counting.
@@ -24,19 +28,41 @@ func (r *Reconciler) stillUsesQuota(ctx context.Context, req ctrl.Request) (bool
 		return false, err
 	}
 	for i := range workloads.Items {
-		owner := tektonOwner(&workloads.Items[i], gvk.Kind)
-		if owner == nil || elastic.Held(&workloads.Items[i]) == nil {
-			continue
-		}
-		var pods corev1.PodList
-		if err := r.client.List(ctx, &pods, client.InNamespace(req.Namespace), client.MatchingLabels{pipeline.PipelineRunUIDLabelKey: string(owner.UID)}, client.UnsafeDisableDeepCopy); err != nil {
-			return false, err
-		}
-		if slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
-			return tektonOwner(&pod, pipeline.TaskRunControllerName) != nil && plan.UsesQuota(&pod, r.clock.Now())
-		}) {
-			return true, nil
+		if uses, err := r.hasLivePods(ctx, &workloads.Items[i]); uses || err != nil {
+			return uses, err
 		}
 	}
 	return false, nil
+}
+
+// hasLivePods finds the Pods by the UID of the Workload's run, whose name may be another run's by now.
+func (r *Reconciler) hasLivePods(ctx context.Context, wl *kueue.Workload) (bool, error) {
+	owner := tektonOwner(wl, gvk.Kind)
+	if owner == nil || elastic.Held(wl) == nil {
+		return false, nil
+	}
+	var pods corev1.PodList
+	err := r.client.List(ctx, &pods, client.InNamespace(wl.Namespace), client.MatchingLabels{pipeline.PipelineRunUIDLabelKey: string(owner.UID)}, client.UnsafeDisableDeepCopy)
+	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
+		return tektonOwner(&pod, pipeline.TaskRunControllerName) != nil && plan.UsesQuota(&pod, r.clock.Now())
+	}), err
+}
+
+// releaseEarlierRuns lets go of the Workloads left by earlier runs of the same name, and reports whether one has Pods still.
+func (r *Reconciler) releaseEarlierRuns(ctx context.Context, run *tektonv1.PipelineRun, workloads []kueue.Workload) (lingers bool, err error) {
+	for i := range workloads {
+		wl := &workloads[i]
+		if owner := tektonOwner(wl, gvk.Kind); owner == nil || owner.UID == run.UID {
+			continue
+		}
+		uses, err := r.hasLivePods(ctx, wl)
+		if err == nil && !uses {
+			err = workload.FinalizeOrphanedWorkload(ctx, r.client, r.clock, wl, !workloadfinish.IsFinished(wl))
+		}
+		if err != nil {
+			return false, err
+		}
+		lingers = lingers || uses
+	}
+	return lingers, nil
 }

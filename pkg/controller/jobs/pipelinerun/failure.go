@@ -44,7 +44,7 @@ func fail(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refus
 		metav1.SetMetaDataAnnotation(&released.ObjectMeta, tekton.FailureAnnotation, record)
 		return true, nil
 	})
-	if isRefusal(err) || apierrors.IsForbidden(err) {
+	if isRefusal(err) {
 		// A run that cannot be released fails as it is.
 		return markFailed(ctx, c, run, refused)
 	}

@@ -174,6 +174,12 @@ func (f *following) take(ctx context.Context, step dispatch.Step) (time.Duration
 	case dispatch.FailUnqueued:
 		return 0, &refusal{reason: reasonCannotDispatch, message: fmt.Sprintf(
 			"Kueue on worker %s does not manage PipelineRuns in namespace %s; enable the framework there, and check its managedJobsNamespaceSelector", cluster, f.Run.Namespace)}
+	case dispatch.FailOverdue:
+		reason := tektonv1.PipelineRunReasonTimedOut
+		if f.Remote.IsCancelled() {
+			reason = tektonv1.PipelineRunReasonCancelled
+		}
+		return 0, &refusal{reason: reason.String(), message: fmt.Sprintf("Tekton on worker %s did not end the run after its cancel or timeout, so Kueue stopped its Pods there", cluster)}
 	case dispatch.Remove:
 		return 0, remove(ctx, f.worker, f.Remote, f.RemoteWorkload)
 	}

@@ -66,6 +66,8 @@ func (f *following) createCopy(ctx context.Context) error {
 	switch err = f.worker.Create(ctx, remote); {
 	case apierrors.IsAlreadyExists(err):
 		return errors.Join(err, f.freeName(ctx))
+	case apierrors.IsForbidden(err):
+		// An admin can still grant the permission, or raise the ResourceQuota.
 	case isRefusal(err) || apierrors.IsRequestEntityTooLargeError(err):
 		return &refusal{reason: reasonCannotDispatch, message: fmt.Sprintf("Worker %s refuses the run: %v", dispatch.Cluster(f.Run), err)}
 	}

@@ -86,10 +86,22 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		}
 		return r.jobs.ReconcileGenericJob(ctx, req, &PipelineRun{run: run, gone: true})
 	}
-	wl, err := r.workloadOf(ctx, run)
+	workloads, err := listWorkloads(ctx, r.client, req.NamespacedName)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
+	lingers, err := r.releaseEarlierRuns(ctx, run, workloads.Items)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	result, err := r.reconcileRun(ctx, req, run, ownWorkload(run, workloads.Items))
+	if lingers && err == nil {
+		result.RequeueAfter = soonest(result.RequeueAfter, lostPodInterval)
+	}
+	return result, err
+}
+
+func (r *Reconciler) reconcileRun(ctx context.Context, req ctrl.Request, run *tektonv1.PipelineRun, wl *kueue.Workload) (ctrl.Result, error) {
 	// A run that ended before it could be adopted still has a Workload to finish.
 	if !isManaged(run) && (!isInherited(wl) || !plan.Over(run)) {
 		return ctrl.Result{}, r.adopt(ctx, run, wl)
@@ -149,26 +161,14 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	return ctrl.Result{RequeueAfter: soonest(result.RequeueAfter, job.plan.RecheckAfter, retryAfter)}, nil
 }
 
-// workloadOf returns the run's Workload, or nil. It also lets go of those left by an earlier run of the same name.
-func (r *Reconciler) workloadOf(ctx context.Context, run *tektonv1.PipelineRun) (*kueue.Workload, error) {
-	workloads, err := listWorkloads(ctx, r.client, client.ObjectKeyFromObject(run))
-	if err != nil {
-		return nil, err
-	}
-	var own *kueue.Workload
-	for i := range workloads.Items {
-		wl := &workloads.Items[i]
-		switch owner := tektonOwner(wl, gvk.Kind); {
-		case owner == nil:
-		case owner.UID != run.UID:
-			if err := workload.FinalizeOrphanedWorkload(ctx, r.client, r.clock, wl, !workloadfinish.IsFinished(wl)); err != nil {
-				return nil, err
-			}
-		case wl.Name == workloadName(run), own == nil && isInherited(wl):
+// ownWorkload returns the run's Workload, or nil.
+func ownWorkload(run *tektonv1.PipelineRun, workloads []kueue.Workload) (own *kueue.Workload) {
+	for i := range workloads {
+		if wl := &workloads[i]; metav1.IsControlledBy(wl, run) && (wl.Name == workloadName(run) || own == nil && isInherited(wl)) {
 			own = wl
 		}
 	}
-	return own, nil
+	return own
 }
 
 // workloadName is the same for a run on the hub and for its copy on a worker.

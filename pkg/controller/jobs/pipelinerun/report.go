@@ -97,7 +97,7 @@ func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, read
 		r.event(job.run, m, corev1.EventTypeWarning, reasonNotEnded, fmt.Sprintf(
 			"Tekton has not ended the run %s after its cancel or timeout, so Kueue stops its Pods and takes its quota back. See that Tekton is running, or delete the run. Its status says: %s",
 			plan.EndPatience, job.run.Status.GetCondition(apis.ConditionSucceeded).GetMessage()))
-		return 0, writeErr
+		return retryWrite(writeErr)
 	}
 	err := errors.Join(readErr, writeErr)
 	if refused := asRefusal(err); refused != nil {
@@ -133,12 +133,20 @@ func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, read
 		if writeErr == nil {
 			return policyCheckInterval, nil
 		}
-		return 0, writeErr
+		return retryWrite(writeErr)
 	}
 	if m.cause = ""; dispatch.IsRemote(job.run) {
 		return r.reportRemoteWait(ctx, job, m), nil
 	}
 	return r.reportWait(ctx, job, m), nil
+}
+
+// retryWrite tries a refused write at a steady pace. An error would back off for longer than the plan's deadlines allow.
+func retryWrite(err error) (time.Duration, error) {
+	if isRefusal(err) {
+		return policyCheckInterval, nil
+	}
+	return 0, err
 }
 
 func (r *Reconciler) refuse(ctx context.Context, run *tektonv1.PipelineRun, m *memo, refused *refusal) (time.Duration, error) {

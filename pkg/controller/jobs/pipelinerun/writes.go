@@ -61,7 +61,10 @@ func isFailedTest(err error) bool {
 	return ok && apierrors.IsInvalid(err) && (status.ErrStatus.Details == nil || status.ErrStatus.Details.Name == "")
 }
 
-func isRefusal(err error) bool { return apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) }
+// isRefusal reports whether a write was denied, by validation or by a policy. Webhooks differ in the code that they deny with.
+func isRefusal(err error) bool {
+	return apierrors.IsBadRequest(err) || apierrors.IsInvalid(err) || apierrors.IsForbidden(err)
+}
 
 func ungate(ctx context.Context, c client.Client, pod *corev1.Pod, placement podset.PodSetInfo) error {
 	pod = pod.DeepCopy()

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/workload"
+	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
 // State is all that the decision depends on.
@@ -54,12 +55,19 @@ const (
 	FailDeleted Step = "FailDeleted"
 	// FailUnqueued ends a run whose worker does not queue it.
 	FailUnqueued Step = "FailUnqueued"
+	// FailOverdue ends a run whose copy is cancelled or has timed out, and which the worker's Tekton does not end.
+	FailOverdue Step = "FailOverdue"
 	// Remove deletes the copy and its Workload.
 	Remove Step = "Remove"
 )
 
 // Pauses reports whether the copy must start no further task.
 func (s *State) Pauses() bool { return !plan.Admitted(s.Workload) }
+
+// overdue reports whether Kueue on the worker has stopped waiting for Tekton to end the copy.
+func (s *State) overdue() bool {
+	return s.RemoteWorkload != nil && workloadfinish.IsFinished(s.RemoteWorkload) && plan.EndIsDue(s.Remote, s.Now)
+}
 
 // Decide returns the next step, and when to decide again even if nothing changes, or 0.
 func Decide(s *State) (Step, time.Duration) {
@@ -95,7 +103,7 @@ func retain(s *State) (Step, time.Duration) {
 		return Wait, 0
 	}
 	left := s.Retention - s.Now.Sub(ptr.Deref(s.Run.Status.CompletionTime, metav1.Time{}).Time)
-	if s.Run.DeletionTimestamp == nil && s.Remote != nil && s.Remote.IsDone() && left > 0 {
+	if s.Run.DeletionTimestamp == nil && s.Remote != nil && (s.Remote.IsDone() || s.overdue()) && left > 0 {
 		return Wait, left
 	}
 	return Remove, 0
@@ -106,6 +114,9 @@ func follow(s *State) Step {
 	if remote != nil && (remote.IsDone() || remote.DeletionTimestamp == nil) {
 		if _, queued := remote.Labels[tekton.HoldTasksLabel]; !queued {
 			return FailUnqueued
+		}
+		if s.overdue() {
+			return FailOverdue
 		}
 		return Sync
 	}

@@ -61,36 +61,47 @@ func ended(ago time.Duration) func(*State) {
 func TestDecide(t *testing.T) {
 	type changes = []func(*State)
 	cancelled := func(s *State) { s.Run.Spec.Status = tektonv1.PipelineRunSpecStatusCancelled }
+	copyCancelled := func(s *State) { s.Remote.Spec.Status = tektonv1.PipelineRunSpecStatusCancelled }
+	givenUp := func(s *State) {
+		s.RemoteWorkload.Status.Conditions = []metav1.Condition{{Type: kueue.WorkloadFinished, Status: metav1.ConditionTrue}}
+	}
+	failed := func(s *State) {
+		s.Run.Status.MarkFailed("Failed", "")
+		s.Run.Status.CompletionTime = &metav1.Time{Time: now}
+	}
 	cases := map[string]struct {
 		changes changes
 		want    Step
 		after   time.Duration
 	}{
-		"no worker has taken it":                  {changes{unplaced, evicted}, Choose, 0},
-		"a worker has taken it":                   {changes{unplaced}, Place, 0},
-		"cancelled just as a worker took it":      {changes{unplaced, cancelled}, Choose, 0},
-		"no worker and no check":                  {changes{unplaced, noCheck}, Wait, 0},
-		"failed for want of a check":              {changes{unplaced, noCheck, func(s *State) { s.Run.Status.MarkFailed("Failed", "") }}, Withdraw, 0},
-		"placed":                                  {changes{unseen, noCopy, unowned}, Create, time.Minute},
-		"placed, and preempted before its copy":   {changes{unseen, noCopy, unowned, evicted}, Unplace, time.Minute},
-		"placed, and cancelled before its copy":   {changes{unseen, noCopy, unowned, cancelled}, Evict, time.Minute},
-		"killed after creating the copy":          {changes{unseen}, Sync, time.Minute},
-		"the copy came and went unseen":           {changes{unseen, noCopy}, FailDeleted, time.Minute},
-		"the copy was deleted":                    {changes{noCopy, unowned}, FailDeleted, time.Minute},
-		"preempted on the hub":                    {changes{evicted}, Sync, time.Minute},
-		"the check was removed":                   {changes{noCheck}, Sync, time.Minute},
-		"the worker's Workload was deleted":       {changes{func(s *State) { s.RemoteWorkload = nil }}, Sync, time.Minute},
-		"the worker does not queue it":            {changes{func(s *State) { s.Remote.Labels = nil }}, FailUnqueued, time.Minute},
-		"the worker has just gone":                {changes{lost(20 * time.Second)}, Wait, 40 * time.Second},
-		"the worker is lost":                      {changes{lost(time.Minute)}, Evict, 0},
-		"lost, and about to be evicted":           {changes{lost(time.Minute), retried}, Wait, 0},
-		"lost and evicted":                        {changes{lost(time.Minute), evicted}, Unplace, 0},
-		"lost, with no check":                     {changes{lost(time.Minute), noCheck}, Unplace, 0},
-		"ended":                                   {changes{ended(time.Minute)}, Wait, 59 * time.Minute},
-		"ended long ago":                          {changes{ended(time.Hour)}, Remove, 0},
-		"ended, on a worker that is lost":         {changes{ended(time.Hour), lost(time.Hour)}, Wait, 0},
-		"ended, and deleted behind a finalizer":   {changes{ended(time.Minute), deleted}, Remove, 0},
-		"failed by the hub while its copy exists": {changes{func(s *State) { s.Run.Status.MarkFailed("Failed", "") }}, Remove, 0},
+		"no worker has taken it":                    {changes{unplaced, evicted}, Choose, 0},
+		"a worker has taken it":                     {changes{unplaced}, Place, 0},
+		"cancelled just as a worker took it":        {changes{unplaced, cancelled}, Choose, 0},
+		"no worker and no check":                    {changes{unplaced, noCheck}, Wait, 0},
+		"failed for want of a check":                {changes{unplaced, noCheck, func(s *State) { s.Run.Status.MarkFailed("Failed", "") }}, Withdraw, 0},
+		"placed":                                    {changes{unseen, noCopy, unowned}, Create, time.Minute},
+		"placed, and preempted before its copy":     {changes{unseen, noCopy, unowned, evicted}, Unplace, time.Minute},
+		"placed, and cancelled before its copy":     {changes{unseen, noCopy, unowned, cancelled}, Evict, time.Minute},
+		"killed after creating the copy":            {changes{unseen}, Sync, time.Minute},
+		"the copy came and went unseen":             {changes{unseen, noCopy}, FailDeleted, time.Minute},
+		"the copy was deleted":                      {changes{noCopy, unowned}, FailDeleted, time.Minute},
+		"preempted on the hub":                      {changes{evicted}, Sync, time.Minute},
+		"the check was removed":                     {changes{noCheck}, Sync, time.Minute},
+		"the worker's Workload was deleted":         {changes{func(s *State) { s.RemoteWorkload = nil }}, Sync, time.Minute},
+		"the worker does not queue it":              {changes{func(s *State) { s.Remote.Labels = nil }}, FailUnqueued, time.Minute},
+		"cancelled on the worker":                   {changes{copyCancelled}, Sync, time.Minute},
+		"cancelled, and its Tekton does not end it": {changes{copyCancelled, givenUp}, FailOverdue, time.Minute},
+		"failed for that, and kept for its logs":    {changes{copyCancelled, givenUp, failed}, Wait, time.Hour},
+		"the worker has just gone":                  {changes{lost(20 * time.Second)}, Wait, 40 * time.Second},
+		"the worker is lost":                        {changes{lost(time.Minute)}, Evict, 0},
+		"lost, and about to be evicted":             {changes{lost(time.Minute), retried}, Wait, 0},
+		"lost and evicted":                          {changes{lost(time.Minute), evicted}, Unplace, 0},
+		"lost, with no check":                       {changes{lost(time.Minute), noCheck}, Unplace, 0},
+		"ended":                                     {changes{ended(time.Minute)}, Wait, 59 * time.Minute},
+		"ended long ago":                            {changes{ended(time.Hour)}, Remove, 0},
+		"ended, on a worker that is lost":           {changes{ended(time.Hour), lost(time.Hour)}, Wait, 0},
+		"ended, and deleted behind a finalizer":     {changes{ended(time.Minute), deleted}, Remove, 0},
+		"failed by the hub while its copy exists":   {changes{failed}, Remove, 0},
 	}
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {

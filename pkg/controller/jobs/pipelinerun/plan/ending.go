@@ -14,8 +14,8 @@ const EndPatience = 30 * time.Second
 
 // Refusal is the API server's lasting answer to a release or a cancel.
 type Refusal struct {
-	Since   time.Time
-	Message string
+	First, Last time.Time
+	Message     string
 }
 
 // Failure ends a TaskRun through its status, which Tekton does not refuse. Tekton then goes on with the run as after any failed task.
@@ -57,7 +57,7 @@ func (p *planner) over() bool { return Over(p.Run) || p.Overdue }
 func (p *planner) failRefusedTaskRuns() {
 	sift := func(taskRuns []*tektonv1.TaskRun, reason tektonv1.TaskRunReason, what string) (kept []*tektonv1.TaskRun) {
 		for _, taskRun := range taskRuns {
-			if refusal, found := p.Refusals[taskRun.UID]; found && p.elapsed(refusal.Since, EndPatience) {
+			if refusal, found := p.Refusals[taskRun.UID]; found && refusal.Last.Sub(refusal.First) >= EndPatience {
 				p.Fail = append(p.Fail, Failure{TaskRun: taskRun, Reason: reason, Message: what + ": " + refusal.Message})
 			} else {
 				kept = append(kept, taskRun)

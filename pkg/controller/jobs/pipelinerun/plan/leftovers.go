@@ -38,6 +38,11 @@ func (m *member) endedAttempt(pod *corev1.Pod) *tektonv1.TaskRunStatus {
 	return nil
 }
 
+// waitsForLostPod reports whether the attempt's Pod is on a lost node. Tekton makes no other for as long as that one exists.
+func (m *member) waitsForLostPod(pod *corev1.Pod, now time.Time) bool {
+	return IsLive(pod) && isLost(pod, now) && !isHidden(pod) && metav1.IsControlledBy(pod, m.taskRun) && m.endedAttempt(pod) == nil
+}
+
 // endLeftover ends the Pod if it is a leftover, and reports whether it is one.
 func (p *planner) endLeftover(m *member, pod *corev1.Pod) bool {
 	attempt := m.endedAttempt(pod)

@@ -113,6 +113,16 @@ func TestLeftovers(t *testing.T) {
 	}.run(t)
 }
 
+func TestATaskWhosePodIsLostDoesNotHoldUpItsMatrix(t *testing.T) {
+	for graceEndedAgo, want := range map[int]string{14: "active", 15: "release:m-2 active"} {
+		s := admittedRun()
+		s.addTaskRun(taskRun("m-0"), deleted(taskPod("m-0", "cpu=1", corev1.PodRunning), graceEndedAgo))
+		s.addTaskRun(taskRun("m-1"), taskPod("m-1", "cpu=1", corev1.PodRunning))
+		s.addTaskRun(taskRun("m-2").Held())
+		expectPlan(t, s, want)
+	}
+}
+
 func TestWithdrawal(t *testing.T) {
 	ready := func(pod corev1.Pod) corev1.Pod {
 		pod.Annotations = map[string]string{readyAnnotation: "READY"}
@@ -146,6 +156,7 @@ func TestWithdrawal(t *testing.T) {
 		"unless it has no node":                                   {evicted(false, a, ready(taskPod("a", "cpu=1", corev1.PodPending))), "withdraw:a active"},
 		"one that got a node while it was hidden comes back":      {evicted(false, a, hidden(ready(creating), 0)), "restore:a active"},
 		"unless it may be interrupted":                            {evicted(true, a, hidden(ready(creating), 0)), "delete:a active"},
+		"one that finished while it was hidden comes back too":    {evicted(true, a, hidden(podOfA(corev1.PodSucceeded, "step-a=0"), 60)), "restore:a"},
 		"a task whose steps have finished is not interrupted":     {evicted(true, a, podOfA(corev1.PodRunning, "step-a=0 sidecar-db=running")), "active"},
 		"nor is one whose step has failed":                        {evicted(true, a, podOfA(corev1.PodRunning, "step-a=1 step-b=running")), "active"},
 		"nor one that Tekton is about to fail":                    {evicted(true, a, podOfA(corev1.PodPending, "step-a=CreateContainerError")), "active"},
@@ -169,10 +180,10 @@ func TestEndingWhatTektonDoesNot(t *testing.T) {
 			s.addTaskRun(taskRun("a"), pod)
 		}
 	}
-	refused := func(secondsAgo int, status tektonv1.PipelineRunSpecStatus) func(*State) {
+	refused := func(forSeconds int, status tektonv1.PipelineRunSpecStatus) func(*State) {
 		return func(s *State) {
 			s.addTaskRun(taskRun("a").Held())
-			s.Run.Spec.Status, s.Refusals = status, map[types.UID]Refusal{"a": {Since: ago(secondsAgo).Time}}
+			s.Run.Spec.Status, s.Refusals = status, map[types.UID]Refusal{"a": {First: ago(100).Time, Last: ago(100 - forSeconds).Time}}
 		}
 	}
 	planCases{

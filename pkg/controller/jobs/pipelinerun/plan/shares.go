@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -127,6 +128,7 @@ func (p *planner) nextMembers(sh *share) []*member {
 			if p.misfitIn(sh, m.gated[0]) == "" {
 				gated = append(gated, m)
 			}
+		case slices.ContainsFunc(m.pods, func(pod *corev1.Pod) bool { return m.waitsForLostPod(pod, p.Now) }):
 		case len(m.live) == 0:
 			// Its Pod is being made, or has just ended and may be retried.
 			released = append(released, m)

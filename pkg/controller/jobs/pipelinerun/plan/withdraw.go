@@ -33,7 +33,7 @@ func (m *member) canWithdraw(pod *corev1.Pod) bool {
 	return IsLive(pod) && pod.DeletionTimestamp == nil && !isHidden(pod) && m.endedAttempt(pod) == nil && !hasVerdict(pod)
 }
 
-// finishWithdrawal takes the next step with a hidden Pod. Even one that has ended must go, because its successor has its name.
+// finishWithdrawal takes the next step with a hidden Pod. It cannot stay hidden, because its successor has its name.
 func (p *planner) finishWithdrawal(t *task, m *member, pod *corev1.Pod) {
 	wanted := m.wantsToRun() && m.endedAttempt(pod) == nil
 	switch {
@@ -41,8 +41,8 @@ func (p *planner) finishWithdrawal(t *task, m *member, pod *corev1.Pod) {
 		if isLost(pod, p.Now) && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
 			p.ForceDelete = append(p.ForceDelete, pod)
 		}
-	case wanted && stepsMayRun(pod) && !p.interruptible(t):
-		// It got a node between the two writes.
+	case wanted && (hasVerdict(pod) || stepsMayRun(pod) && !p.interruptible(t)):
+		// It got a node, or came to its end, between the two writes.
 		p.Restore = append(p.Restore, Restoring{Pod: pod, ManagedBy: m.taskRun.Labels[ManagedByLabel]})
 	case wanted && ShowsPullBackOff(m.taskRun):
 		// Until Tekton has noticed, it may write the states of the steps again.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -34,6 +35,8 @@ type Resolver struct {
 	Turn Turn
 	// StandIn, if set, answers in place of Tekton's resolvers.
 	StandIn func(ctx context.Context, resolver tektonv1.ResolverName, params tektonv1.Params, into any) error
+
+	cannotCreate atomic.Bool
 }
 
 // Turn is a run's place in the line at Tekton's resolvers.

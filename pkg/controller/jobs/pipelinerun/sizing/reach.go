@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	k8slabels "k8s.io/apimachinery/pkg/labels"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
@@ -104,22 +105,11 @@ func (e *Environment) confine(spec *corev1.PodSpec, runtimeClass *string, claims
 	}
 }
 
-// canShareNodes is false if the templates may select nodes that have nothing in common.
-func canShareNodes(specs []*corev1.PodSpec) bool {
-	selected := map[string]string{}
-	var affinity *corev1.Affinity
-	for _, spec := range specs {
-		for label, value := range spec.NodeSelector {
-			if other, found := selected[label]; found && other != value {
-				return false
-			}
-			selected[label] = value
-		}
-		if affinity == nil {
-			affinity = spec.Affinity
-		} else if spec.Affinity != nil && !equality.Semantic.DeepEqual(affinity, spec.Affinity) {
-			return false
-		}
+// canShareFlavor reports whether each flavor whose labels and taints suit one of the templates suits the other too.
+func canShareFlavor(a, b *corev1.PodSpec) bool {
+	equal := equality.Semantic.DeepEqual
+	covers := func(strict, loose *corev1.PodSpec) bool {
+		return k8slabels.SelectorFromSet(loose.NodeSelector).Matches(k8slabels.Set(strict.NodeSelector)) && (loose.Affinity == nil || equal(strict.Affinity, loose.Affinity))
 	}
-	return true
+	return equal(a.Tolerations, b.Tolerations) && (covers(a, b) || covers(b, a))
 }

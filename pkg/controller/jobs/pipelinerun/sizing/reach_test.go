@@ -64,6 +64,8 @@ func TestTasksThatShareAVolumeWithNoAssistant(t *testing.T) {
 	onPool := func(task, pool string) tektonv1.PipelineTaskRunSpec {
 		return tektonv1.PipelineTaskRunSpec{PipelineTaskName: task, PodTemplate: &pod.Template{NodeSelector: map[string]string{"pool": pool}}}
 	}
+	tolerant := onPool("b", "gpu")
+	tolerant.PodTemplate.Tolerations = []corev1.Toleration{{Key: "gpu", Operator: corev1.TolerationOpExists}}
 	inVM := tektonv1.PipelineTaskRunSpec{PipelineTaskName: "b", PodTemplate: &pod.Template{RuntimeClassName: new("vm")}}
 	for name, tc := range map[string]struct {
 		claim Claim
@@ -71,12 +73,13 @@ func TestTasksThatShareAVolumeWithNoAssistant(t *testing.T) {
 		// want marks a task that is in the group with *, and one that has a node affinity with @.
 		want string
 	}{
-		"share a flavor":                        {want: "a* b* apart"},
-		"that can reach it":                     {claim: Claim{Reach: selector("zone=a")}, want: "a*@ b*@ apart"},
-		"unless many nodes can use it":          {claim: Claim{ManyNodes: true, Reach: selector("zone=a")}, want: "apart a@ b@"},
-		"also if one of them selects nodes":     {specs: []tektonv1.PipelineTaskRunSpec{onPool("a", "x")}, want: "a* b* apart"},
-		"but not if they select different":      {specs: []tektonv1.PipelineTaskRunSpec{onPool("a", "x"), onPool("b", "y")}, want: "apart a b"},
-		"even if only a RuntimeClass does that": {specs: []tektonv1.PipelineTaskRunSpec{onPool("a", "x"), inVM}, want: "apart a b"},
+		"share a flavor":                           {want: "a* b* apart"},
+		"that can reach it":                        {claim: Claim{Reach: selector("zone=a")}, want: "a*@ b*@ apart"},
+		"unless many nodes can use it":             {claim: Claim{ManyNodes: true, Reach: selector("zone=a")}, want: "apart a@ b@"},
+		"also if one of them selects nodes":        {specs: []tektonv1.PipelineTaskRunSpec{onPool("a", "x")}, want: "a* b* apart"},
+		"but not if they select different":         {specs: []tektonv1.PipelineTaskRunSpec{onPool("a", "x"), onPool("b", "y")}, want: "apart a b"},
+		"or one tolerates what the other does not": {specs: []tektonv1.PipelineTaskRunSpec{tolerant}, want: "apart a b"},
+		"even if only a RuntimeClass does that":    {specs: []tektonv1.PipelineTaskRunSpec{onPool("a", "x"), inVM}, want: "apart a b"},
 	} {
 		run := testingrun.MakePipelineRun("run", "ns", testingrun.MakeTask("apart", ""), testingrun.MakeTask("a", "").Workspace("w"), testingrun.MakeTask("b", "").Workspace("w")).Obj()
 		run.Spec.TaskRunSpecs = tc.specs

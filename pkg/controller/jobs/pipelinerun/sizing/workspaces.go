@@ -6,7 +6,6 @@ import (
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	"github.com/tektoncd/pipeline/pkg/workspace"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -56,16 +55,18 @@ func (e *Environment) isOnOneNode(binding tektonv1.WorkspaceBinding) bool {
 }
 
 // groupByVolume gives the tasks that use such volumes one flavor where no affinity assistant does, because the first
-// of them may decide where a volume is made. Tasks that select different nodes are left to find their own flavors.
+// of them may decide where a volume is made. A task that is placed differently is left to find its own flavor.
 func (e *Environment) groupByVolume(run *tektonv1.PipelineRun, tasks []Task, podSets []kueue.PodSet) {
 	var group []*kueue.PodSet
-	var specs []*corev1.PodSpec
 	for i := range tasks {
-		if slices.ContainsFunc(bindingsOf(run, &tasks[i]), e.isOnOneNode) {
-			group, specs = append(group, &podSets[i]), append(specs, &podSets[i].Template.Spec)
+		differs := func(member *kueue.PodSet) bool {
+			return !canShareFlavor(&member.Template.Spec, &podSets[i].Template.Spec)
+		}
+		if slices.ContainsFunc(bindingsOf(run, &tasks[i]), e.isOnOneNode) && !slices.ContainsFunc(group, differs) {
+			group = append(group, &podSets[i])
 		}
 	}
-	if len(group) > 1 && canShareNodes(specs) {
+	if len(group) > 1 {
 		for _, podSet := range group {
 			joinGroup(podSet)
 		}

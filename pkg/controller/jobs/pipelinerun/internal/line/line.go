@@ -132,7 +132,7 @@ func (l *Line) Answered(resolver string, request types.NamespacedName) {
 	l.wakeNext(a)
 }
 
-// Gone takes note of a request that was deleted, or never made.
+// Gone takes note of a request that was deleted.
 func (l *Line) Gone(resolver string, request types.NamespacedName) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

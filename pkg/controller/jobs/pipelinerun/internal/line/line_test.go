@@ -125,6 +125,23 @@ func TestRequestsOfAnEarlierManagerCount(t *testing.T) {
 	}
 }
 
+func TestRoomThatIsReturnedGoesToTheNextRun(t *testing.T) {
+	w := newWorld()
+	for i := range firstLimit - 1 {
+		w.Opened(resolver, types.NamespacedName{Name: fmt.Sprint("old-", i)}, w.clock.Now())
+	}
+	turn := w.Begin(Ticket{Run: types.NamespacedName{Name: "refused"}})
+	if !turn.Take(resolver, "request") {
+		t.Fatal("the last room was not granted")
+	}
+	w.submit("next", "", 0, 1)
+	turn.Return(resolver, "request")
+	turn.End()
+	if want := []types.NamespacedName{{Name: "next"}}; !slices.Equal(w.woken, want) {
+		t.Errorf("woke %v, want %v", w.woken, want)
+	}
+}
+
 func TestExcuses(t *testing.T) {
 	turn := newWorld().Begin(Ticket{})
 	if turn.Take(resolver, "alone"); turn.Excuses("alone", "1") {

@@ -57,9 +57,14 @@ func (t *Turn) Take(resolver, request string) bool {
 	return true
 }
 
-// Return gives back the room that Take granted.
+// Return gives back the room that Take granted. The run is not woken for it, or a request that cannot be made would be tried in a loop.
 func (t *Turn) Return(resolver, request string) {
-	t.line.Gone(resolver, types.NamespacedName{Namespace: t.Run.Namespace, Name: request})
+	t.line.mu.Lock()
+	defer t.line.mu.Unlock()
+	a := t.line.lane(resolver)
+	delete(a.open, types.NamespacedName{Namespace: t.Run.Namespace, Name: request})
+	a.waiting.Delete(t)
+	t.line.wakeNext(a)
 }
 
 // Excuses reports whether a request's timeout may be due to our other requests, and so is not the run's fault.
