@@ -117,13 +117,14 @@ func (r *Resolver) submit(ctx context.Context, ref remote) error {
 }
 
 func (r *Resolver) createInTurn(ctx context.Context, ref remote, request *resolutionv1beta1.ResolutionRequest) error {
-	// Runs that cannot make their requests would otherwise stay in line, and wake each other without end.
-	if r.cannotCreate.Load() || r.Turn != nil && !r.Turn.Take(string(ref.resolver), request.Name) {
+	if r.Turn != nil && !r.Turn.Take(string(ref.resolver), request.Name) {
 		return ErrInProgress
 	}
 	err := r.Writer.Create(ctx, request)
 	if r.Turn != nil && err != nil {
-		r.cannotCreate.CompareAndSwap(false, !apierrors.IsAlreadyExists(err))
+		if !apierrors.IsAlreadyExists(err) {
+			r.Turn.SitOut()
+		}
 		r.Turn.Return(string(ref.resolver), request.Name)
 	}
 	return err

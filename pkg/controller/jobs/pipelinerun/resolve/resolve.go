@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -35,8 +34,6 @@ type Resolver struct {
 	Turn Turn
 	// StandIn, if set, answers in place of Tekton's resolvers.
 	StandIn func(ctx context.Context, resolver tektonv1.ResolverName, params tektonv1.Params, into any) error
-
-	cannotCreate atomic.Bool
 }
 
 // Turn is a run's place in the line at Tekton's resolvers.
@@ -44,6 +41,8 @@ type Turn interface {
 	// Take reports whether the request may be made now, and Return says that it was not made after all.
 	Take(resolver, request string) bool
 	Return(resolver, request string)
+	// SitOut has Take refuse until the run is looked at again.
+	SitOut()
 	// Excuses reports whether a request's timeout is not the run's fault.
 	Excuses(request string, uid types.UID) bool
 }

@@ -135,10 +135,18 @@ func TestRoomThatIsReturnedGoesToTheNextRun(t *testing.T) {
 		t.Fatal("the last room was not granted")
 	}
 	w.submit("next", "", 0, 1)
+	turn.SitOut()
 	turn.Return(resolver, "request")
+	if turn.Take(resolver, "another") {
+		t.Error("a run that sits out got room")
+	}
 	turn.End()
 	if want := []types.NamespacedName{{Name: "next"}}; !slices.Equal(w.woken, want) {
 		t.Errorf("woke %v, want %v", w.woken, want)
+	}
+	w.reconcile()
+	if w.Gone(resolver, w.open[0].key); len(w.woken) > 0 {
+		t.Errorf("woke %v, and no run is in line", w.woken)
 	}
 }
 

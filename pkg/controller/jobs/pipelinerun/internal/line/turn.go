@@ -10,8 +10,9 @@ type Turn struct {
 	Ticket
 	line *Line
 	// denied has the resolvers that had no room for the run in this pass.
-	denied sets.Set[string]
-	tries  map[string]*tries
+	denied  sets.Set[string]
+	sitsOut bool
+	tries   map[string]*tries
 }
 
 // tries is the history of a request that is made again under the same name.
@@ -33,7 +34,7 @@ func (l *Line) Begin(ticket Ticket) *Turn {
 		l.runs[ticket.Run] = &Turn{line: l, tries: map[string]*tries{}}
 	}
 	turn := l.runs[ticket.Run]
-	turn.Ticket, turn.denied = ticket, sets.New[string]()
+	turn.Ticket, turn.denied, turn.sitsOut = ticket, sets.New[string](), false
 	return turn
 }
 
@@ -44,6 +45,9 @@ func (t *Turn) Take(resolver, request string) bool {
 	a, key := t.line.lane(resolver), types.NamespacedName{Namespace: t.Run.Namespace, Name: request}
 	if _, open := a.open[key]; open {
 		return true
+	}
+	if t.sitsOut {
+		return false
 	}
 	if a.waiting.Insert(t); t.denied.Has(resolver) || a.next() != t {
 		t.denied.Insert(resolver)
@@ -65,6 +69,13 @@ func (t *Turn) Return(resolver, request string) {
 	delete(a.open, types.NamespacedName{Namespace: t.Run.Namespace, Name: request})
 	a.waiting.Delete(t)
 	t.line.wakeNext(a)
+}
+
+// SitOut keeps the run out of the line for the rest of this pass. Runs whose requests are refused would otherwise wake each other without end.
+func (t *Turn) SitOut() {
+	t.line.mu.Lock()
+	defer t.line.mu.Unlock()
+	t.sitsOut, t.denied = true, sets.New[string]()
 }
 
 // Excuses reports whether a request's timeout may be due to our other requests, and so is not the run's fault.
