@@ -103,6 +103,8 @@ func Open(dir string) (*Sandbox, error) {
 	data, err := os.ReadFile(s.state("sandbox.json"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s holds no sandbox; pass the folder that was given to \"sandbox up\"", dir)
+	} else if errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("the sandbox in %s is another user's; run the command as that user, or with sudo: %w", dir, err)
 	} else if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline/pod"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -41,6 +42,36 @@ var _ = ginkgo.Describe("A run that Kueue fails", func() {
 		}
 		gomega.Expect(runs["InvalidAnnotation"].Status.PipelineSpec).To(gomega.BeNil())
 		gomega.Consistently(ns.kubectl).WithArguments("get", "taskruns,customruns,workloads", "-o", "name").Should(gomega.BeEmpty())
+	})
+})
+
+var _ = ginkgo.Describe("The finally tasks of a queued run", func() {
+	var ns *namespace
+	ginkgo.BeforeEach(func() {
+		ns = shared.newNamespace()
+		ns.queue("cpu=1")
+	})
+
+	ginkgo.It("are told of no failure after a graceful stop, although a task was waiting for quota", func() {
+		last := task("last", "cpu=1")
+		last.Params = tektonv1.Params{testingrun.Param("status", "$(tasks.status) $(tasks.b.status)")}
+		run := ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=1")).Finally(last))
+		ns.awaitRunning(run, "a")
+		ns.awaitHeld(run, "b")
+		ns.setSpecStatus(run, tektonv1.PipelineRunSpecStatusStoppedRunFinally)
+		ns.finish(run, "a", "last")
+		ns.expectFailure(run, "Cancelled", "")
+		gomega.Expect(ns.taskRun("run-last").Spec.Params[0].Value.StringVal).To(gomega.Equal("Completed None"))
+		gomega.Expect(ns.startedTasks(run)).To(gomega.Equal([]string{"a", "last"}))
+		ns.expectNothingLeft()
+	})
+
+	ginkgo.It("run after a task whose Pod names a priority class that does not exist", func() {
+		run := ns.submit(ns.quickRun("run", task("a", "cpu=1")).Finally(task("last", "cpu=1")).
+			TaskRunSpec(tektonv1.PipelineTaskRunSpec{PipelineTaskName: "a", PodTemplate: &pod.Template{PriorityClassName: new("absent")}}))
+		ns.expectFailure(run, "Failed", "Failed: 1")
+		ns.awaitTaskReason("run-a", "PodCreationFailed")
+		gomega.Expect(ns.startedTasks(run)).To(gomega.Equal([]string{"last"}))
 	})
 })
 
@@ -87,6 +118,33 @@ var _ = ginkgo.Describe("A run that Tekton does not end", long, func() {
 		gomega.Expect(ns.meter.Pods()).To(gomega.ConsistOf(gomega.HaveField("Ended", gomega.Not(gomega.BeZero()))))
 		must(ns.Start(ctx, sandbox.Tekton))
 		ns.expectFailure(run, "PipelineRunTimeout", "")
+	})
+
+	ginkgo.It("gives its quota back while a feature flag that it needs is off, and goes on when that is on again", func() {
+		ns := shared.newNamespace()
+		ns.configureTekton(map[string]string{"enable-param-enum": "true"}, nil)
+		ns.queue("cpu=1 tekton.dev/pipelineruns=1")
+		needsFlag := task("a", "cpu=1")
+		needsFlag.TaskSpec.Params = tektonv1.ParamSpecs{{Name: "p", Enum: []string{"x"}, Default: tektonv1.NewStructuredValues("x")}}
+		// Only the TaskRun of this run has the enum in its spec.
+		ns.createPipeline("pipeline", needsFlag)
+		started := ns.submit(ns.run("started").PipelineRef("pipeline"))
+		ns.awaitRunning(started, "a")
+		queued := ns.submit(ns.quickRun("queued", needsFlag))
+		ns.workload(queued)
+		plain := ns.submit(ns.quickRun("plain", task("a", "cpu=1")))
+
+		ns.setTektonConfig(nil, nil)
+		ns.finish(started, "a")
+		ns.expectSuccess(plain)
+		ns.expectExplained(started, "refuses every update of started-a")
+		ns.expectExplained(queued, "refuses every update of queued")
+		ns.expectReserved("0")
+
+		ns.setTektonConfig(map[string]string{"enable-param-enum": "true"}, nil)
+		ns.expectSuccess(started, queued)
+		ns.expectNothingLeft()
+		ns.expectPeak("cpu=1")
 	})
 
 	ginkgo.It("fails a task whose TaskRun Tekton refuses to update, and goes on to finally", func() {

@@ -125,6 +125,7 @@ rules:
   resources:
   - taskruns
   verbs:
+  - delete
   - list
   - patch
   - watch

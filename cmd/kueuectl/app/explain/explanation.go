@@ -125,6 +125,10 @@ func (f *facts) waits() []diagnosis.Finding {
 	case wl == nil:
 		return []diagnosis.Finding{f.beforeSizing()}
 	}
+	// Kueue has taken the quota back from a run that Tekton cannot update, or does not end.
+	if event := f.lastWord(); event.Reason == diagnosis.ReasonBlocked && workload.IsOnHold(wl) || event.Reason == diagnosis.ReasonNotEnded {
+		return []diagnosis.Finding{{Kind: diagnosis.Blocked, Cause: event.Message}}
+	}
 	var waits []diagnosis.Finding
 	switch {
 	case !plan.Admitted(wl):

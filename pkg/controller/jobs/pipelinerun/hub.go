@@ -39,7 +39,7 @@ func (r *Reconciler) reconcileRemote(ctx context.Context, req ctrl.Request, run 
 	readErr := errors.Join(checkFollowed(run), r.checkRoute(ctx, run, wl))
 	if wl == nil && readErr == nil && !plan.Over(run) && !waitsForOwner(run) {
 		if state.Sized, readErr = r.size(ctx, state, m); readErr == nil {
-			m.failingSince = time.Time{}
+			m.failingSince, readErr = time.Time{}, r.dropMissingPriorityClasses(ctx, state.Sized)
 		}
 	} else {
 		r.line.Leave(req.NamespacedName)

@@ -37,6 +37,9 @@ type memo struct {
 	releasedToFail time.Time
 	// endDueSince is when the run was first seen cancelled or timed out, and not ended.
 	endDueSince time.Time
+	// frozen says why no status of the run can be written, or is empty. probeAt is when to find out again.
+	frozen  string
+	probeAt time.Time
 	// refusals has the TaskRuns whose last release or cancel was refused.
 	refusals map[types.UID]plan.Refusal
 	// boundClaims has the PersistentVolumeClaims that were found to have a volume, which they keep.

@@ -126,11 +126,13 @@ func (r *Reconciler) reconcileRun(ctx context.Context, req ctrl.Request, run *te
 		return ctrl.Result{}, err
 	}
 
+	probeAfter := r.observeFrozen(ctx, state, m)
+
 	var placementErr, sizingErr error
 	state.Placements, placementErr = r.placements(ctx, state)
 	if needsSizing(state) {
 		if state.Sized, sizingErr = r.size(ctx, state, m); sizingErr == nil {
-			m.failingSince = time.Time{}
+			m.failingSince, sizingErr = time.Time{}, r.dropMissingPriorityClasses(ctx, state.Sized)
 		}
 	} else {
 		r.line.Leave(req.NamespacedName)
@@ -158,7 +160,7 @@ func (r *Reconciler) reconcileRun(ctx context.Context, req ctrl.Request, run *te
 		retryAfter = soonest(retryAfter, cacheLagLimit)
 		maps.DeleteFunc(m.asked, func(_ string, at time.Time) bool { return r.clock.Since(at) > cacheLagLimit })
 	}
-	return ctrl.Result{RequeueAfter: soonest(result.RequeueAfter, job.plan.RecheckAfter, retryAfter)}, nil
+	return ctrl.Result{RequeueAfter: soonest(result.RequeueAfter, job.plan.RecheckAfter, retryAfter, probeAfter)}, nil
 }
 
 // ownWorkload returns the run's Workload, or nil.
@@ -185,7 +187,7 @@ func (r *Reconciler) syncWorkload(ctx context.Context, req ctrl.Request, job *Pi
 		return ctrl.Result{}, nil
 	}
 	job.gone = job.run.DeletionTimestamp != nil && job.plan.Ended
-	if err := r.liftHold(ctx, job); err != nil {
+	if err := r.liftHold(ctx, job, m); err != nil {
 		return ctrl.Result{}, err
 	}
 	deferred, err := r.writeAdmission(ctx, job, m)
@@ -206,9 +208,9 @@ func (r *Reconciler) syncWorkload(ctx context.Context, req ctrl.Request, job *Pi
 }
 
 // liftHold puts a Workload back in its queue once the framework has resized it.
-func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun) error {
+func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun, m *memo) error {
 	wl := job.workload
-	if wl == nil || !workload.IsOnHold(wl) || plan.PausedByHub(wl) || !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, job.plan.Reclaimable) {
+	if wl == nil || !workload.IsOnHold(wl) || m.frozen != "" || plan.PausedByHub(wl) || !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, job.plan.Reclaimable) {
 		return nil
 	}
 	if resized, err := job.EquivalentToWorkload(ctx, r.client, wl); err != nil || !resized {

@@ -36,7 +36,7 @@ const (
 	reasonStoppingPod     = "StoppingPod"
 	reasonWaitingForPod   = diagnosis.ReasonWaitingForPod
 	reasonEndingTaskRun   = "EndingTaskRun"
-	reasonNotEnded        = "NotEnded"
+	reasonNotEnded        = diagnosis.ReasonNotEnded
 	reasonPaused          = "Paused"
 	reasonResizing        = diagnosis.ReasonResizing
 	reasonResumed         = "Resumed"
@@ -97,6 +97,11 @@ func (r *Reconciler) report(ctx context.Context, job *PipelineRun, m *memo, read
 		r.event(job.run, m, corev1.EventTypeWarning, reasonNotEnded, fmt.Sprintf(
 			"Tekton has not ended the run %s after its cancel or timeout, so Kueue stops its Pods and takes its quota back. See that Tekton is running, or delete the run. Its status says: %s",
 			plan.EndPatience, job.run.Status.GetCondition(apis.ConditionSucceeded).GetMessage()))
+		return retryWrite(writeErr)
+	}
+	if m.frozen != "" {
+		m.cause, m.failingSince = diagnosis.Blocked, time.Time{}
+		r.event(job.run, m, corev1.EventTypeWarning, reasonBlocked, m.frozen)
 		return retryWrite(writeErr)
 	}
 	err := errors.Join(readErr, writeErr)

@@ -10,6 +10,8 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -78,6 +80,20 @@ func (r *Reconciler) sizeWith(ctx context.Context, resolver *resolve.Resolver, s
 	}
 	_, podSets, err := sizer.size(ctx, env, plan.Settled(s))
 	return podSets, err
+}
+
+// dropMissingPriorityClasses lets a run start whose Pods name a class that does not exist. Its tasks then fail as they do with no queue.
+func (r *Reconciler) dropMissingPriorityClasses(ctx context.Context, podSets []kueue.PodSet) error {
+	for i := range podSets {
+		if name := &podSets[i].Template.Spec.PriorityClassName; *name != "" {
+			if err := r.client.Get(ctx, client.ObjectKey{Name: *name}, &schedulingv1.PriorityClass{}); apierrors.IsNotFound(err) {
+				*name = ""
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // environmentOf leaves Tekton's configuration out. A hub's volumes and RuntimeClasses say nothing about a worker's.

@@ -60,6 +60,7 @@ const (
 	ReasonBlocked       = "Blocked"
 	ReasonResizing      = "Resizing"
 	ReasonCannotStart   = "CouldntStart"
+	ReasonNotEnded      = "NotEnded"
 )
 
 // IsWaitEvent reports whether the manager recorded the event about a run's wait. Its action is then the reason and a hash.

@@ -1,9 +1,11 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
 )
 
 // This file ends what Tekton should end and does not: because it is down, because it cannot cancel a child run,
@@ -39,6 +41,11 @@ func timesOutAt(run *tektonv1.PipelineRun) time.Time {
 func EndIsDue(run *tektonv1.PipelineRun, now time.Time) bool {
 	at := timesOutAt(run)
 	return !Over(run) && (run.IsCancelled() || !at.IsZero() && !now.Before(at))
+}
+
+// HoldsQuotaForNoPod reports whether the run is admitted, and no Pod of a task uses its quota.
+func HoldsQuotaForNoPod(s *State) bool {
+	return Admitted(s.Workload) && !slices.ContainsFunc(s.TaskPods, func(pod corev1.Pod) bool { return UsesQuota(&pod, s.Now) })
 }
 
 func (p *planner) checkOverdue() {

@@ -64,6 +64,7 @@ func summary(p *Plan) string {
 	}
 	addTaskRuns("release", p.Release)
 	addTaskRuns("cancel", p.Cancel)
+	addTaskRuns("skip", p.Skip)
 	addTaskRuns("clock", p.RestartClock)
 	for _, ungating := range p.Ungate {
 		addPods("ungate", ungating.Pod)
@@ -215,7 +216,7 @@ func TestDecide(t *testing.T) {
 			s.addTaskRun(taskRun("a").Held())
 			s.addTaskRun(taskRun("z").Held())
 			s.Run.Spec.Status = tektonv1.PipelineRunSpecStatusStoppedRunFinally
-		}, "release:z cancel:a"},
+		}, "release:z skip:a"},
 		"a failed run keeps quota only for the Pods that Tekton left running": {func(s *State) {
 			s.addTaskRun(taskRun("a"), running("a"))
 			s.addTaskRun(taskRun("m-0").Done(), waiting("m-0"))

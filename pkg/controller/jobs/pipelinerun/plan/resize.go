@@ -137,6 +137,9 @@ func (p *planner) checkPodSets() {
 	if PausedByHub(p.Workload) {
 		p.Resize = "the hub has paused it"
 	}
+	if p.Frozen {
+		p.Resize = "it cannot be updated"
+	}
 	for _, sh := range p.shares {
 		t := sh.task
 		canTopUp := sh.moves && elastic.Remaining(p.Workload, sh.PodSet) > 0

@@ -45,6 +45,8 @@ type State struct {
 	EndDueSince time.Time
 	// Refusals has the TaskRuns whose last release or cancel was refused.
 	Refusals map[types.UID]Refusal
+	// Frozen says that the API server lets nobody write the status of the run, or of one of its TaskRuns.
+	Frozen bool
 
 	Settings     settings.Settings
 	Reservation  tekton.Reservation
@@ -98,6 +100,11 @@ func (t *task) count(is func(*member) bool) int32 {
 		}
 	}
 	return n
+}
+
+// begun reports whether any of the task's TaskRuns has been released.
+func (t *task) begun() bool {
+	return t.count(func(m *member) bool { return m.taskRun != nil && !m.taskRun.IsPending() }) > 0
 }
 
 func (t *task) livePods() int32 {
