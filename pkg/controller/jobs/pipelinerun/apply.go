@@ -35,8 +35,7 @@ func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *pl
 		})
 	}
 	for _, ungating := range p.Ungate {
-		// Before the write, which may take effect even if it returns an error.
-		m.ungated.Insert(ungating.Pod.UID)
+		m.unseen.WillUngate(ungating.Pod)
 		add("ungating Pod", ungating.Pod, func() error { return ungate(ctx, r.client, ungating.Pod, ungating.Placement) })
 	}
 	var mu sync.Mutex
@@ -59,7 +58,7 @@ func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *pl
 			if released {
 				mu.Lock()
 				defer mu.Unlock()
-				m.released.Insert(taskRun.UID)
+				m.unseen.Released(taskRun)
 				metrics.TaskWait.WithLabelValues(m.queue).Observe(r.clock.Since(taskRun.CreationTimestamp.Time).Seconds())
 			}
 			return err
@@ -78,14 +77,14 @@ func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *pl
 		}
 	}
 	for _, topUp := range p.Ask {
-		if now := r.clock.Now(); now.Sub(m.asked[topUp.Name]) > cacheLagLimit {
-			add("creating the top-up", topUp, remember(func() error { return r.client.Create(ctx, topUp) }, func() { m.asked[topUp.Name] = now }))
+		if !m.unseen.AwaitsTopUp(topUp) {
+			add("creating the top-up", topUp, remember(func() error { return r.client.Create(ctx, topUp) }, func() { m.unseen.CreatedTopUp(topUp, r.clock.Now()) }))
 		}
 	}
 	for _, topUp := range p.Drop {
 		add("deleting the top-up", topUp, remember(func() error {
 			return r.client.Delete(ctx, topUp, client.Preconditions{UID: &topUp.UID})
-		}, func() { m.dropped.Insert(topUp.UID) }))
+		}, func() { m.unseen.DeletedTopUp(topUp) }))
 	}
 	if p.RunStatus != nil {
 		add("moving the start time of PipelineRun", run, func() error {

@@ -5,32 +5,20 @@ import (
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/expectations"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 )
 
-// memo is what the reconciler remembers about a run, chiefly writes that its caches may not show yet.
-// A restart may lose all of it, because the caches then start afresh.
+// memo is what the reconciler remembers about a run. A restart may lose all of it.
 type memo struct {
-	run types.UID
-	// ungated has the Pods that we tried to ungate and still see gated.
-	ungated sets.Set[types.UID]
-	// released has the TaskRuns that we released and still see held.
-	released sets.Set[types.UID]
-	// asked has the top-ups that we created and do not see yet, by name, and dropped those that we deleted and still see.
-	asked   map[string]time.Time
-	dropped sets.Set[types.UID]
+	run    types.UID
+	unseen *expectations.Writes
 	// idleSince is when the plan first had quota to mark as idle.
 	idleSince time.Time
-	// workloadVersion is the newest version of the Workload that we read or wrote.
-	workloadVersion string
-	workloadCreated time.Time
 	// failingSince is when the run first could not be sized or started.
 	failingSince time.Time
 	// releasedToFail is when a run with a recorded failure was first seen released.
@@ -64,21 +52,8 @@ func (r *Reconciler) memoOf(run *tektonv1.PipelineRun) *memo {
 	key := client.ObjectKeyFromObject(run)
 	m, found := r.memos.Get(key)
 	if !found || m.run != run.UID {
-		m = &memo{run: run.UID, asked: map[string]time.Time{}, refusals: map[types.UID]plan.Refusal{}}
+		m = &memo{run: run.UID, unseen: expectations.New(), refusals: map[types.UID]plan.Refusal{}}
 		r.memos.Add(key, m)
 	}
 	return m
-}
-
-// cacheLagLimit is how long a new Workload is expected in the cache before the run is sized again.
-const cacheLagLimit = 5 * time.Second
-
-// awaitsCache reports whether the cached Workload is older than our last write, and so may show quota that we gave back.
-func (m *memo) awaitsCache(wl *kueue.Workload, now time.Time) bool {
-	if wl == nil {
-		return now.Sub(m.workloadCreated) < cacheLagLimit
-	}
-	m.workloadCreated = time.Time{}
-	order, err := resourceversion.CompareResourceVersion(wl.ResourceVersion, m.workloadVersion)
-	return err == nil && order < 0
 }

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -81,15 +80,7 @@ func (r *Reconciler) taskRunsOf(ctx context.Context, run *tektonv1.PipelineRun, 
 		return nil, err
 	}
 	taskRuns := slices.DeleteFunc(list.Items, func(taskRun tektonv1.TaskRun) bool { return !metav1.IsControlledBy(&taskRun, run) })
-	unseen := sets.New[types.UID]()
-	for i := range taskRuns {
-		// A started TaskRun cannot become Pending again, so only a lagging cache can show that.
-		if taskRun := &taskRuns[i]; taskRun.IsPending() && m.released.Has(taskRun.UID) {
-			taskRun.Spec.Status = ""
-			unseen.Insert(taskRun.UID)
-		}
-	}
-	m.released = unseen
+	m.unseen.CorrectTaskRuns(taskRuns)
 	return taskRuns, nil
 }
 
@@ -110,26 +101,10 @@ func (r *Reconciler) observePods(ctx context.Context, s *plan.State, m *memo) er
 	if s.Assistants, err = listPods(ctx, r.client, s.Run.Namespace, assistantsByRun, s.Run.Name); err != nil {
 		return err
 	}
-
-	// Taking an ungated Pod for a gated one would give its quota away twice, so the API server settles each doubt.
-	unseen := sets.New[types.UID]()
-	for _, pods := range [][]corev1.Pod{s.TaskPods, s.Assistants} {
-		for i := range pods {
-			if !plan.IsGated(&pods[i]) || !m.ungated.Has(pods[i].UID) {
-				continue
-			}
-			var current corev1.Pod
-			if err := r.api.Get(ctx, client.ObjectKeyFromObject(&pods[i]), &current); client.IgnoreNotFound(err) != nil {
-				return err
-			}
-			if current.UID == pods[i].UID && !plan.IsGated(&current) {
-				pods[i] = current
-				unseen.Insert(current.UID)
-			}
-		}
-	}
-	m.ungated = unseen
-	return nil
+	return m.unseen.CorrectPods(func(cached *corev1.Pod) (*corev1.Pod, error) {
+		current := &corev1.Pod{}
+		return current, client.IgnoreNotFound(r.api.Get(ctx, client.ObjectKeyFromObject(cached), current))
+	}, s.TaskPods, s.Assistants)
 }
 
 func listPods(ctx context.Context, c client.Reader, namespace, index, value string) ([]corev1.Pod, error) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -21,6 +20,7 @@ import (
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/expectations"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/line"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
@@ -110,8 +110,8 @@ func (r *Reconciler) reconcileRun(ctx context.Context, req ctrl.Request, run *te
 	if refused := unfinishedFailure(run); refused != nil {
 		return r.finishFailing(ctx, run, m, refused)
 	}
-	if m.awaitsCache(wl, r.clock.Now()) {
-		return ctrl.Result{RequeueAfter: cacheLagLimit}, nil
+	if m.unseen.AwaitsWorkload(wl, r.clock.Now()) {
+		return ctrl.Result{RequeueAfter: expectations.Timeout}, nil
 	}
 	if dispatch.IsRemote(run) {
 		return r.reconcileRemote(ctx, req, run, wl, m)
@@ -141,7 +141,7 @@ func (r *Reconciler) reconcileRun(ctx context.Context, req ctrl.Request, run *te
 	if unheld, err := r.hasUnheldPods(ctx, run, wl); err != nil {
 		return ctrl.Result{}, err
 	} else if unheld {
-		job.plan.Active, job.plan.RecheckAfter = true, soonest(job.plan.RecheckAfter, cacheLagLimit)
+		job.plan.Active, job.plan.RecheckAfter = true, soonest(job.plan.RecheckAfter, lostPodInterval)
 	}
 	// One child that cannot be written must not keep the quota from going back.
 	applyErr := errors.Join(r.apply(ctx, run, &job.plan, m), r.cancelQueuedChildRuns(ctx, run, job.plan.Overdue))
@@ -155,10 +155,8 @@ func (r *Reconciler) reconcileRun(ctx context.Context, req ctrl.Request, run *te
 	if job.plan.Ended && plan.Over(run) {
 		r.forget(req.NamespacedName)
 	}
-	if len(m.asked) > 0 {
-		// A top-up that somebody deletes at once may never be seen.
-		retryAfter = soonest(retryAfter, cacheLagLimit)
-		maps.DeleteFunc(m.asked, func(_ string, at time.Time) bool { return r.clock.Since(at) > cacheLagLimit })
+	if m.unseen.AwaitsTopUps() {
+		retryAfter = soonest(retryAfter, expectations.Timeout)
 	}
 	return ctrl.Result{RequeueAfter: soonest(result.RequeueAfter, job.plan.RecheckAfter, retryAfter, probeAfter)}, nil
 }
@@ -197,9 +195,9 @@ func (r *Reconciler) syncWorkload(ctx context.Context, req ctrl.Request, job *Pi
 	result, err := r.jobs.ReconcileGenericJob(ctx, req, job)
 	result.RequeueAfter = soonest(result.RequeueAfter, deferred)
 	if wl != nil {
-		m.workloadVersion = wl.ResourceVersion
+		m.unseen.WroteWorkload(wl)
 	} else if job.constructed && (err == nil || apierrors.IsAlreadyExists(err)) {
-		m.workloadCreated = r.clock.Now()
+		m.unseen.CreatedWorkload(r.clock.Now())
 	}
 	if job.constructed && apierrors.IsInvalid(err) {
 		err = &refusal{reason: reasonCannotQueue, message: err.Error()}

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -41,17 +39,7 @@ func (r *Reconciler) observeQueue(ctx context.Context, s *plan.State, m *memo) e
 	if err != nil {
 		return err
 	}
-	unseen := sets.New[types.UID]()
-	for i := range topUps {
-		if topUp := &topUps[i]; m.dropped.Has(topUp.UID) {
-			// Its quota may be another Workload's by now, so it must not be folded.
-			unseen.Insert(topUp.UID)
-		} else {
-			s.TopUps = append(s.TopUps, *topUp)
-			delete(m.asked, topUp.Name)
-		}
-	}
-	m.dropped = unseen
+	s.TopUps = m.unseen.CorrectTopUps(topUps, s.Now)
 	if plan.MayStall(s) {
 		var neighbors kueue.WorkloadList
 		err = r.client.List(ctx, &neighbors, client.MatchingFields{indexer.WorkloadClusterQueueKey: queue.Name}, client.UnsafeDisableDeepCopy)

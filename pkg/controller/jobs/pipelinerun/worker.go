@@ -54,7 +54,7 @@ func (r *Reconciler) tellHub(ctx context.Context, job *PipelineRun, m *memo) err
 	}
 	err := annotate(ctx, r.client, job.workload, tekton.WaitsForAnnotation, message)
 	if err == nil {
-		m.workloadVersion = job.workload.ResourceVersion
+		m.unseen.WroteWorkload(job.workload)
 	}
 	return client.IgnoreNotFound(err)
 }

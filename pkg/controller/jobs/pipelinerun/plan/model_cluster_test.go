@@ -15,6 +15,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/expectations"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
@@ -51,7 +52,9 @@ type modelRun struct {
 	// State is what the API server has, and cache what the manager has seen of it.
 	*State
 	cache *State
-	tasks []modelTask
+	// unseen is the reconciler's own memory of its writes.
+	unseen *expectations.Writes
+	tasks  []modelTask
 	// succeeded counts the Pods of each TaskRun that ran to success.
 	succeeded map[string]int
 	// admitted is the Workload as the scheduler admitted it.
@@ -136,7 +139,7 @@ func (w *world) newRun(rigid bool) *modelRun {
 	}
 	r.Workload.Spec.PodSets, r.Workload.Annotations = podSets, map[string]string{elasticapi.OwnTopUpsAnnotation: "true"}
 	w.born(r.Workload)
-	r.refreshAll()
+	r.restart()
 	return r
 }
 
@@ -176,15 +179,15 @@ func (w *world) tekton(r *modelRun) {
 	}
 	for i := range r.TaskRuns {
 		one := &r.TaskRuns[i]
-		// A failed Pod is retried. A hidden one keeps its name until it is gone.
-		hasPod := slices.ContainsFunc(r.TaskPods, func(pod corev1.Pod) bool {
-			return pod.Name == one.Name && (pod.Status.Phase != corev1.PodFailed || isHidden(&pod))
-		})
+		has := func(is func(*corev1.Pod) bool) bool {
+			return slices.ContainsFunc(r.TaskPods, func(pod corev1.Pod) bool { return pod.Name == one.Name && is(&pod) })
+		}
+		// Tekton knows only what a Pod that it can see shows. It retries a failed Pod, and makes one that is gone again.
 		switch {
 		case !strings.HasPrefix(one.Name, task.name+"-") || one.IsPending() || one.IsDone():
-		case r.succeeded[one.Name] > 0:
+		case has(func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded && !isHidden(pod) }):
 			one.Status = taskRun(one.Name).Done().Status
-		case !hasPod:
+		case !has(func(pod *corev1.Pod) bool { return pod.Status.Phase != corev1.PodFailed || isHidden(pod) }):
 			pod := taskPod(one.Name, task.requests, gated)
 			w.born(&pod)
 			r.TaskPods = append(r.TaskPods, pod)
@@ -203,10 +206,10 @@ func (w *world) kubelet(r *modelRun) {
 			pod.Status.Phase = corev1.PodRunning
 		case w.IntN(4) > 0:
 			continue
-		case isHidden(pod) || w.trouble():
-			pod.Status.Phase = corev1.PodFailed
+		case w.trouble():
+			pod.Status = podOfA(corev1.PodFailed, "step-a=1").Status
 		default:
-			pod.Status.Phase = corev1.PodSucceeded
+			pod.Status = podOfA(corev1.PodSucceeded, "step-a=0").Status
 			r.succeeded[pod.Name]++
 		}
 		w.touch(pod)

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/expectations"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/podset"
 	"sigs.k8s.io/kueue/pkg/workload"
@@ -33,12 +34,27 @@ func (r *modelRun) refresh(kind int) {
 	}
 }
 
-// refreshAll is also what a restart does.
-func (r *modelRun) refreshAll() {
-	r.cache = new(*r.State)
+// restart has the manager forget its writes, and fill its caches afresh.
+func (r *modelRun) restart() {
+	r.cache, r.unseen = new(*r.State), expectations.New()
 	for kind := range 4 {
 		r.refresh(kind)
 	}
+}
+
+// observe returns what the reconciler takes the state to be.
+func (r *modelRun) observe(now time.Time) *State {
+	s := *r.cache
+	s.Now, s.TaskRuns, s.TaskPods = now, slices.Clone(s.TaskRuns), slices.Clone(s.TaskPods)
+	s.TopUps = r.unseen.CorrectTopUps(slices.Clone(s.TopUps), now)
+	r.unseen.CorrectTaskRuns(s.TaskRuns)
+	_ = r.unseen.CorrectPods(func(cached *corev1.Pod) (*corev1.Pod, error) {
+		if i := slices.IndexFunc(r.TaskPods, func(pod corev1.Pod) bool { return pod.UID == cached.UID }); i >= 0 {
+			return r.TaskPods[i].DeepCopy(), nil
+		}
+		return &corev1.Pod{}, nil
+	}, s.TaskPods)
+	return &s
 }
 
 // stored returns the API server's Pod, if that is the version that the plan was made for.
@@ -52,8 +68,8 @@ func (r *modelRun) stored(seen *corev1.Pod) *corev1.Pod {
 }
 
 func (w *world) decide(r *modelRun) Plan {
-	s := r.cache
-	s.Now, s.Placements, s.Neighbors = w.now, nil, nil
+	s := r.observe(w.now)
+	s.Placements, s.Neighbors = nil, nil
 	if admission := s.Workload.Status.Admission; Admitted(s.Workload) {
 		for _, a := range admission.PodSetAssignments {
 			s.Placements = append(s.Placements, podset.PodSetInfo{Count: *a.Count, NodeSelector: map[string]string{"pool": string(a.Flavors[corev1.ResourceCPU])}})
@@ -66,27 +82,35 @@ func (w *world) decide(r *modelRun) Plan {
 }
 
 // reconcile applies a random part of the plan, as a manager does whose writes fail or that is killed between two.
-// It changes the cache as the reconciler's memo would.
 func (w *world) reconcile(t *testing.T, r *modelRun) {
+	if r.unseen.AwaitsWorkload(r.cache.Workload, w.now) {
+		return
+	}
 	p := w.decide(r)
 	w.checkNoWorkIsLost(t, r, &p)
 	written := func() bool { return w.IntN(5) > 0 }
 	for _, released := range p.Release {
 		if written() {
-			released.Spec.Status = ""
+			r.unseen.Released(released)
 			r.TaskRuns[slices.IndexFunc(r.TaskRuns, func(one tektonv1.TaskRun) bool { return one.Name == released.Name })].Spec.Status = ""
 		}
 	}
 	for _, ungating := range p.Ungate {
+		r.unseen.WillUngate(ungating.Pod)
 		if pod := r.stored(ungating.Pod); pod != nil && written() {
 			pod.Spec.SchedulingGates, pod.Spec.NodeSelector = nil, ungating.Placement.NodeSelector
 			w.touch(pod)
-			pod.DeepCopyInto(ungating.Pod)
 		}
 	}
 	for _, seen := range p.Withdraw {
 		if pod := r.stored(seen); pod != nil && written() {
 			pod.Labels = nil
+			w.touch(pod)
+		}
+	}
+	for _, restoring := range p.Restore {
+		if pod := r.stored(restoring.Pod); pod != nil && written() {
+			pod.Labels = map[string]string{ManagedByLabel: restoring.ManagedBy}
 			w.touch(pod)
 		}
 	}
@@ -97,20 +121,21 @@ func (w *world) reconcile(t *testing.T, r *modelRun) {
 		}
 	}
 	for _, topUp := range p.Ask {
-		if written() && !slices.ContainsFunc(r.TopUps, func(other kueue.Workload) bool { return other.Name == topUp.Name }) {
+		if !r.unseen.AwaitsTopUp(topUp) && written() && !slices.ContainsFunc(r.TopUps, func(other kueue.Workload) bool { return other.Name == topUp.Name }) {
 			w.born(topUp)
 			r.TopUps = append(r.TopUps, *topUp)
+			r.unseen.CreatedTopUp(topUp, w.now)
 		}
 	}
 	for _, topUp := range p.Drop {
-		if uid := topUp.UID; written() {
-			isIt := func(other kueue.Workload) bool { return other.UID == uid }
-			r.TopUps, r.cache.TopUps = slices.DeleteFunc(r.TopUps, isIt), slices.DeleteFunc(slices.Clone(r.cache.TopUps), isIt)
+		if written() {
+			r.TopUps = slices.DeleteFunc(r.TopUps, func(other kueue.Workload) bool { return other.UID == topUp.UID })
+			r.unseen.DeletedTopUp(topUp)
 		}
 	}
 	if r.cache.Workload.ResourceVersion == r.Workload.ResourceVersion && written() && w.writeWorkload(t, r, &p) {
 		w.touch(r.Workload)
-		r.refresh(0)
+		r.unseen.WroteWorkload(r.Workload)
 	}
 }
 
@@ -201,7 +226,7 @@ func TestRunsKeepThePromises(t *testing.T) {
 			w := newWorld(seed)
 			reconcile := func(r *modelRun) { w.reconcile(t, r) }
 			refresh := func(r *modelRun) { r.refresh(w.IntN(4)) }
-			actors := []func(*modelRun){w.tekton, w.tekton, w.kubelet, w.scheduler, reconcile, reconcile, refresh, refresh, refresh, (*modelRun).refreshAll}
+			actors := []func(*modelRun){w.tekton, w.tekton, w.kubelet, w.scheduler, reconcile, reconcile, refresh, refresh, refresh, (*modelRun).restart}
 			for quiet := 0; slices.ContainsFunc(w.runs, func(r *modelRun) bool { return !r.finished() }); quiet++ {
 				r, before := pick(w, w.runs...), w.progress()
 				pick(w, actors...)(r)
