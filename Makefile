@@ -12,6 +12,9 @@ export GOFLAGS := $(GOFLAGS) -trimpath -buildvcs=false
 export GOWORK := off
 
 GENERATORS := $(addprefix bin/,controller-gen conversion-gen applyconfiguration-gen yq)
+# The commit of the last release, with which this one must be compatible. Its source and its manager go to bin/release.
+RELEASE := 6d1f383
+RELEASED := bin/release/$(RELEASE)
 OUR_PACKAGES := ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/...
 tool_module = $$(go -C hack/tools mod download $(1) && go -C hack/tools list -m -f '{{.$(2)}}' $(1))
 
@@ -31,9 +34,16 @@ extract: ## Write the commits in third_party/kueue back to patches/.
 generate: apply $(GENERATORS) ## Regenerate Kueue's CRDs, deep copies, conversions and clients, and our RBAC.
 	@hack/generate.sh write
 
-verify: apply $(GENERATORS) ## Fail if patches/, generated output or go.mod is stale.
+verify: apply $(GENERATORS) bin/apidiff $(RELEASED) ## Fail if patches/, generated output or go.mod is stale, or if an exported name of the last release is broken.
 	@hack/generate.sh verify
 	go mod tidy -diff
+	@hack/apidiff.sh
+
+$(RELEASED):
+	@rm -rf $(@D) && mkdir -p $(@D) && git archive $(RELEASE) | tar -x -C $(@D)
+	@$(@D)/hack/fork.sh apply >/dev/null
+	@$(@D)/hack/build.sh . kueue sigs.k8s.io/kueue/cmd/kueue
+	@touch $@
 
 ##@ Build
 
@@ -43,6 +53,7 @@ package_kwok := sigs.k8s.io/kwok/cmd/kwok
 package_controller-gen := sigs.k8s.io/controller-tools/cmd/controller-gen
 package_conversion-gen := k8s.io/code-generator/cmd/conversion-gen
 package_applyconfiguration-gen := k8s.io/code-generator/cmd/applyconfiguration-gen
+package_apidiff := golang.org/x/exp/cmd/apidiff
 package_yq := github.com/mikefarah/yq/v4
 package_helm := helm.sh/helm/v4/cmd/helm
 package_image := ./image
@@ -55,7 +66,7 @@ package_of = $(or $(package_$(1)),$(if $(filter tekton-%,$(1)),github.com/tekton
 .PHONY: bin node manager clean
 bin: $(CLUSTER) manager bin/share/kueue.yaml bin/share/tekton bin/share/kuberay.yaml bin/share/jobset.yaml bin/share/multikueue ## Build kueue, kueuectl, sandbox, kubectl and the cluster's programs into bin/.
 
-$(CLUSTER) $(GENERATORS) bin/stock-kueue bin/helm bin/image: hack/tools/go.mod hack/tools/go.sum
+$(CLUSTER) $(GENERATORS) bin/apidiff bin/stock-kueue bin/helm bin/image: hack/tools/go.mod hack/tools/go.sum
 	@hack/build.sh hack/tools $(@F) $(call package_of,$(@F))
 
 node: bin/node/kubelet $(TEKTON_HELPERS) ## Put the programs of "sandbox up --real-node" into bin/node. Needs apt-get and micromamba, and installs nothing.
@@ -165,8 +176,10 @@ GO_TEST := go test -vet=off
 PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/config pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
 	pkg/controller/admissionchecks/multikueue pkg/visibility/... cmd/kueuectl/app/list pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
 
-.PHONY: test test-unit test-upstream test-e2e test-long test-multikueue test-install test-node test-ci soak test-export conformance bench lint
+.PHONY: test test-all test-unit test-upstream test-e2e test-long test-multikueue test-install test-node test-ci soak test-export conformance bench lint
 test: test-unit test-upstream test-e2e ## Run test-unit, test-upstream and test-e2e.
+
+test-all: test test-long test-multikueue test-install test-node soak test-export ## Run all our tests, as root.
 
 test-unit: apply ## Run the tests that need no cluster.
 	$(GO_TEST) ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/fork/... ./test/conformance/... ./test/docs/...
@@ -190,14 +203,14 @@ test-multikueue: bin ## Run the end-to-end tests with a hub and two workers.
 test-dist:
 	@$(MAKE) --no-print-directory dist DIST=bin/dist IMAGE=kueue-tekton ARCH=$$(go env GOARCH)
 
-test-install: bin bin/stock-kueue bin/share/stock test-dist ## Install, upgrade and uninstall what "make dist" makes. FOCUS=<regexp> chooses some.
+test-install: bin bin/stock-kueue bin/share/stock $(RELEASED) test-dist ## Install, upgrade and uninstall what "make dist" makes. FOCUS=<regexp> chooses some.
 	go -C hack/tools test -vet=off ./image
 	$(E2E) -ginkgo.label-filter=install $(if $(FOCUS),-ginkgo.focus="$$FOCUS")
 
 test-node: node bin bin/share/tekton-examples test-dist ## Run the tests that need real containers, as root. FOCUS=<regexp> chooses some.
 	$(E2E) -real-node -ginkgo.label-filter=node $(if $(FOCUS),-ginkgo.focus="$$FOCUS")
 
-test-ci: node bin test-dist ## Run a short choice from the four targets above, as root.
+test-ci: node bin $(RELEASED) test-dist ## Run a short choice from the four targets above, as root.
 	$(E2E) -ginkgo.label-filter='ci && !node'
 	$(E2E) -real-node -ginkgo.label-filter='ci && node'
 

@@ -8,6 +8,7 @@ tool (
 	github.com/tektoncd/pipeline/cmd/resolvers
 	github.com/tektoncd/pipeline/cmd/webhook
 	go.etcd.io/etcd/server/v3
+	golang.org/x/exp/cmd/apidiff
 	helm.sh/helm/v4/cmd/helm
 	k8s.io/code-generator/cmd/applyconfiguration-gen
 	k8s.io/code-generator/cmd/conversion-gen

@@ -34,8 +34,12 @@ type fleet struct {
 }
 
 func startFleet(workers int) *fleet {
-	f := &fleet{hub: startClusterWith(sandbox.Options{Workers: workers}, fmt.Sprintf(fleetConfig, "1h"))}
-	for i := range workers {
+	return startFleetWith(sandbox.Options{Workers: workers}, fmt.Sprintf(fleetConfig, "1h"))
+}
+
+func startFleetWith(options sandbox.Options, config string) *fleet {
+	f := &fleet{hub: startClusterWith(options, config)}
+	for i := range options.Workers {
 		box, err := f.hub.Worker(sandbox.WorkerName(i + 1))
 		must(err)
 		f.workers = append(f.workers, connect(box))
