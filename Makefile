@@ -176,13 +176,16 @@ GO_TEST := go test -vet=off
 PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/config pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
 	pkg/controller/admissionchecks/multikueue pkg/visibility/... cmd/kueuectl/app/list pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
 
-.PHONY: test test-all test-unit test-upstream test-e2e test-long test-multikueue test-install test-node test-ci soak test-export conformance bench lint
-test: test-unit test-upstream test-e2e ## Run test-unit, test-upstream and test-e2e.
+.PHONY: test test-all test-unit test-integration test-upstream test-e2e test-long test-multikueue test-install test-node test-ci soak test-export conformance bench lint
+test: test-unit test-integration test-upstream test-e2e ## Run test-unit, test-integration, test-upstream and test-e2e.
 
 test-all: test test-long test-multikueue test-install test-node soak test-export ## Run all our tests, as root.
 
 test-unit: apply ## Run the tests that need no cluster.
 	$(GO_TEST) ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/fork/... ./test/conformance/... ./test/docs/...
+
+test-integration: bin/etcd bin/kube-apiserver manager bin/share/kueue.yaml bin/share/tekton bin/share/multikueue ## Run the manager against an API server, where the tests play Tekton and the kubelet. FOCUS=<regexp> chooses some.
+	$(GO_TEST) -count=1 -v ./test/integration -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips $(if $(FOCUS),-ginkgo.focus="$$FOCUS")
 
 test-upstream: apply $(addprefix bin/,etcd kube-apiserver kubectl) ## Run upstream's unit tests of the patched packages, and its closest integration suites.
 	$(GO_TEST) $(PATCHED_PACKAGES)

@@ -58,6 +58,8 @@ type Options struct {
 	WithoutTekton bool
 	// WithoutKueue leaves Kueue out, so that it can be installed as on a real cluster. See RunContainers.
 	WithoutKueue bool
+	// OnlyKueue runs no program but the API server and Kueue. Tekton's CRDs and ConfigMaps are there, so that a test can play the rest.
+	OnlyKueue bool
 	// RealNode adds a real kubelet, and cordons the simulated nodes.
 	RealNode bool
 	// Workers is how many further clusters the sandbox is a MultiKueue hub for.
@@ -172,6 +174,9 @@ func (s *Sandbox) bringUp(ctx context.Context) error {
 	if err := s.startAPIServer(ctx); err != nil {
 		return err
 	}
+	if s.OnlyKueue {
+		return s.bringUpKueueAlone(ctx)
+	}
 	if err := s.startNodes(ctx); err != nil {
 		return err
 	}
@@ -206,6 +211,15 @@ func (s *Sandbox) bringUp(ctx context.Context) error {
 		return err
 	}
 	return s.startWorkers(ctx)
+}
+
+func (s *Sandbox) bringUpKueueAlone(ctx context.Context) error {
+	for _, step := range []func(context.Context) error{s.installTektonAPI, s.installKueue, s.startKueue, s.startWorkers} {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Start starts a stopped component and returns when it is ready.

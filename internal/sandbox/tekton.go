@@ -7,6 +7,7 @@ import (
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/internal/sandbox/node"
@@ -41,6 +42,21 @@ func (s *Sandbox) installTekton(ctx context.Context) error {
 		}
 	}
 	return s.install(ctx, objects, client.ObjectKey{Namespace: TektonNamespace, Name: "tekton-pipelines-webhook"}, tektonWebhookPort)
+}
+
+// installTektonAPI installs what needs none of Tekton's programs. With no webhook, nothing is defaulted, validated or converted.
+func (s *Sandbox) installTektonAPI(ctx context.Context) error {
+	objects, err := manifest.Read(s.share("tekton"))
+	if err != nil {
+		return err
+	}
+	for _, object := range objects {
+		if slices.Contains([]string{"Namespace", "ConfigMap", "CustomResourceDefinition"}, object.GetKind()) {
+			unstructured.RemoveNestedField(object.Object, "spec", "conversion")
+			err = errors.Join(err, s.create(ctx, object))
+		}
+	}
+	return err
 }
 
 func (s *Sandbox) tektonProgram(name string, index int, namespace string, args ...string) program {

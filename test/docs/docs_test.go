@@ -65,7 +65,7 @@ func TestReferenceIsWhole(t *testing.T) {
 }
 
 func TestEveryExampleIsShownAndTested(t *testing.T) {
-	pages, tests := text(t, "site/content", `\.md$`), text(t, "test/e2e", `\.go$`)
+	pages, tests := text(t, "site/content", `\.md$`), text(t, "test", `^test/(e2e|integration)/.*\.go$`)
 	for file := range files(t, "site/static/examples", ".") {
 		name := strings.TrimSuffix(file, "/kustomization.yaml")
 		if !strings.Contains(pages, path.Base(name)) {

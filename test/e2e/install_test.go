@@ -10,10 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
-	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 )
 
 var _ = ginkgo.Describe("Installation", func() {
@@ -47,13 +45,5 @@ var _ = ginkgo.Describe("Installation", func() {
 		run := ns.submit(ns.quickRun("run", task("a", "cpu=1")).Label(tekton.HoldTasksLabel, "true"))
 		ns.expectSuccess(run)
 		gomega.Expect(ns.workloads()).To(gomega.BeEmpty())
-	})
-
-	ginkgo.It("refuses a Workload of more than 128 PodSets", func() {
-		wl := utiltestingapi.MakeWorkload("large", "default").Obj()
-		for _, name := range numbers(128) {
-			wl.Spec.PodSets = append(wl.Spec.PodSets, *utiltestingapi.MakePodSet(kueue.PodSetReference("p"+name), 1).Obj())
-		}
-		gomega.Expect(shared.Create(ctx, wl, dryRun)).To(gomega.MatchError(gomega.ContainSubstring("must have at most 128 items")))
 	})
 })

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -22,35 +20,15 @@ import (
 // metrics returns the lines that the manager serves.
 func (c *cluster) metrics() []string {
 	ginkgo.GinkgoHelper()
-	config, err := c.RESTConfig()
+	lines, err := harness.Metrics(c.Sandbox)
 	must(err)
-	// The manager makes up the certificate of this port.
-	config.TLSClientConfig = rest.TLSClientConfig{Insecure: true}
-	httpClient, err := rest.HTTPClientFor(config)
-	must(err)
-	response, err := httpClient.Get(c.KueueMetricsURL())
-	must(err)
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	must(err)
-	return strings.Split(string(text), "\n")
+	return lines
 }
 
-// metric adds up the series of a metric that have these labels.
-func (c *cluster) metric(name string, labels ...string) (total float64) {
+func (c *cluster) metric(name string, labels ...string) float64 {
 	ginkgo.GinkgoHelper()
-	for _, line := range c.metrics() {
-		matches := strings.HasPrefix(line, name+"{")
-		for _, label := range labels {
-			matches = matches && strings.Contains(line, label)
-		}
-		if matches {
-			var value float64
-			_, err := fmt.Sscan(line[strings.LastIndex(line, " "):], &value)
-			must(err)
-			total += value
-		}
-	}
+	total, err := harness.Metric(c.Sandbox, name, labels...)
+	must(err)
 	return total
 }
 

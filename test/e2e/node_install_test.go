@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	"sigs.k8s.io/kueue/fork/internal/sandbox/node"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
+	"sigs.k8s.io/kueue/fork/test/harness"
 )
 
 var _ = ginkgo.Describe("On the real node, the packaged chart", realNode, inCI, ginkgo.Ordered, func() {
@@ -54,7 +55,7 @@ var _ = ginkgo.Describe("On the real node, the packaged chart", realNode, inCI, 
 		after := manager()
 		gomega.Expect(after.UID).NotTo(gomega.Equal(before.UID))
 		gomega.Expect(after.Status.ContainerStatuses[0].RestartCount).To(gomega.BeZero())
-		gomega.Expect(forbiddenOrPanic.FindAllString(b.must("kubectl", "logs", "--namespace", kueueSystem, after.Name), -1)).To(gomega.BeEmpty())
+		gomega.Expect(harness.AlarmingLines([]byte(b.must("kubectl", "logs", "--namespace", kueueSystem, after.Name)))).To(gomega.BeEmpty())
 		ns.expectNothingLeft()
 		ns.expectPeak("cpu=100m")
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"flag"
 	"os"
-	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -70,8 +69,6 @@ type cluster struct {
 	client.Client
 }
 
-var forbiddenOrPanic = regexp.MustCompile(`.*(is forbidden: User|Observed a panic|panic:).*`)
-
 func startCluster(config string, withoutTekton bool) *cluster {
 	ginkgo.GinkgoHelper()
 	return startClusterWith(sandbox.Options{WithoutTekton: withoutTekton}, config)
@@ -110,7 +107,7 @@ func alarmingLines(path string) []string {
 	ginkgo.GinkgoHelper()
 	log, err := os.ReadFile(path)
 	must(err)
-	return slices.DeleteFunc(forbiddenOrPanic.FindAllString(string(log), -1), excusedLines.Has)
+	return slices.DeleteFunc(harness.AlarmingLines(log), excusedLines.Has)
 }
 
 func expectCleanLog(path string) {
