@@ -28,7 +28,7 @@ const (
 	// WithdrawnAtAnnotation says when a task's Pod was hidden from Tekton, to give its quota back.
 	WithdrawnAtAnnotation = "kueue.x-k8s.io/withdrawn-at"
 
-	// FailureAnnotation is on a run that Kueue failed while it was Pending, and holds the reason and the message.
+	// FailureAnnotation is on a run that Kueue failed, and holds the reason and the message.
 	FailureAnnotation = "kueue.x-k8s.io/failure"
 
 	// SecondTryAnnotation marks a ResolutionRequest that repeats one whose params were refused, and counts the refusals.

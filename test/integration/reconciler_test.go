@@ -35,12 +35,13 @@ var _ = ginkgo.Describe("The reconciler", func() {
 		await(ns, ns.workloadOf(first), "finished", workloadfinish.IsFinished)
 	})
 
-	ginkgo.It("keeps a task's quota for a retry until Tekton has judged its Pod", func() {
+	ginkgo.It("stops the Pod of a task that is done, and gives its quota to the next task only when it has ended", func() {
 		run := ns.startRun(ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=1"))))
 		pod, next := ns.startTask(run, "a"), ns.createTaskRun(run, "b")
-		ns.endPod(pod)
-		expectToStay(ns, next, "Pending", taskIsPending)
 		ns.endTaskRun(pod)
+		await(ns, pod, "told to stop", func(pod *corev1.Pod) bool { return pod.Spec.ActiveDeadlineSeconds != nil })
+		expectToStay(ns, next, "Pending", taskIsPending)
+		ns.endPod(pod)
 		ns.runPod(ns.createPod(next))
 	})
 

@@ -28,6 +28,7 @@ func (ns *namespace) answer(content string) {
 	}).Should(gomega.Equal(1))
 	ns.setStatus(request, func() {
 		request.Status.Data = base64.StdEncoding.EncodeToString([]byte(content))
+		request.Status.Source, request.Status.RefSource = &tektonv1.RefSource{}, &tektonv1.RefSource{}
 		request.Status.MarkSucceeded()
 	})
 }
@@ -44,7 +45,7 @@ var _ = ginkgo.Describe("Remote resolution", func() {
 	})
 
 	ginkgo.It("sizes a run from the answers, and holds no quota before the last", func() {
-		ns.expectEvent(run, "Resolving", "resolvers")
+		ns.expectEvent(run, "ResolvingReferences", "resolvers")
 		gomega.Consistently(ns.workloadsOf).WithArguments(run).Should(gomega.BeEmpty())
 		ns.answer(`{apiVersion: tekton.dev/v1, kind: Task, spec: {steps: [{image: step, computeResources: {requests: {cpu: 3}}}]}}`)
 		podSet := ns.workloadOf(run).Spec.PodSets[1]

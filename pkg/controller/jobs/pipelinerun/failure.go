@@ -22,14 +22,16 @@ import (
 // A run that we fail must look like one that Tekton failed: not Pending, and with a start time. Other tools would show it
 // as queued for ever, or never prune it. Tekton refuses to change spec.status once a run has failed, so a Pending run is
 // first released, with the failure in an annotation, and failed when Tekton has started it. It gets no quota meanwhile.
+// A started run gets the annotation too, because Tekton may overwrite the failure, which must then be written again.
 
-// fail fails a run, or releases a Pending one for finishFailing. It succeeds once for each run.
+// fail records a failure for finishFailing, and releases the run if it is Pending. It succeeds once for each run.
 func fail(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refused *refusal) error {
-	if !run.IsPending() {
+	// Nobody else writes the status of a hub's run.
+	if dispatch.IsRemote(run) && !run.IsPending() {
 		return markFailed(ctx, c, run, refused)
 	}
 	record := api.TruncateConditionMessage(refused.reason + ": " + refused.message)
-	if run.Spec.PipelineRef != nil && !hasStandIn(run) {
+	if run.IsPending() && run.Spec.PipelineRef != nil && !hasStandIn(run) {
 		err := clientutil.PatchStatus(ctx, c, run, func() (bool, error) {
 			run.Status.PipelineSpec = standInPipeline(run, record)
 			return true, nil
@@ -40,7 +42,9 @@ func fail(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refus
 	}
 	released := run.DeepCopy()
 	err := clientutil.Patch(ctx, c, released, func() (bool, error) {
-		released.Spec.Status = ""
+		if released.IsPending() {
+			released.Spec.Status = ""
+		}
 		metav1.SetMetaDataAnnotation(&released.ObjectMeta, tekton.FailureAnnotation, record)
 		return true, nil
 	})
@@ -97,11 +101,14 @@ func (r *Reconciler) finishFailing(ctx context.Context, run *tektonv1.PipelineRu
 			return ctrl.Result{RequeueAfter: left}, nil
 		}
 	}
-	wasPending := run.IsPending()
-	err := fail(ctx, r.client, run, refused)
+	step, recorded := fail, !run.IsPending() && metav1.HasAnnotation(run.ObjectMeta, tekton.FailureAnnotation)
+	if recorded {
+		step = markFailed
+	}
+	err := step(ctx, r.client, run, refused)
 	if apierrors.IsConflict(err) {
 		return ctrl.Result{RequeueAfter: time.Second}, nil
-	} else if err == nil && wasPending {
+	} else if err == nil && !recorded {
 		countFailure(refused.reason)
 	}
 	return ctrl.Result{}, client.IgnoreNotFound(err)
