@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/audit"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
@@ -240,7 +241,7 @@ func (ns *namespace) expectExactSize(run *tektonv1.PipelineRun) *kueue.Workload 
 	gomega.Expect(tasks).NotTo(gomega.BeEmpty())
 	events, err := ns.events(run)
 	must(err)
-	gomega.Expect(wl.Generation).To(gomega.BeEquivalentTo(1), "a resize has covered for a wrong size: %q", events)
+	gomega.Expect(wl.Annotations).NotTo(gomega.HaveKey(tekton.SizedAtGenerationAnnotation), "a resize has covered for a wrong size: %q", events)
 	for _, task := range slices.Compact(slices.Sorted(slices.Values(tasks))) {
 		for _, pod := range ns.started(run, task) {
 			gomega.Expect(requestsOf(podSet(wl, task))).To(equalResources(pod.Requests()), "task %s", task)

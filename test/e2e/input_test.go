@@ -25,7 +25,7 @@ var _ = ginkgo.Describe("Bad input", func() {
 		metav1.SetMetaDataLabel(&pipeline.ObjectMeta, constants.MaxExecTimeSecondsLabel, "600")
 		ns.create(pipeline)
 		run := ns.submit(ns.quickRun("run").PipelineRef("pipeline"))
-		ns.expectExactSize(run)
+		gomega.Expect(ns.expectExactSize(run).Spec.Priority).To(gomega.HaveValue(gomega.BeEquivalentTo(100)))
 		gomega.Expect(run.Labels).To(gomega.HaveKey(constants.WorkloadPriorityClassLabel))
 	})
 

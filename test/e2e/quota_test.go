@@ -183,6 +183,20 @@ var _ = ginkgo.Describe("Quota", func() {
 		ns.awaitPod(audit.Pod.Live)
 	})
 
+	ginkgo.It("leaves the copy of a queued run's TaskRun to the Pod integration", func() {
+		ns.queue("cpu=1")
+		run := ns.submit(ns.run("run", task("a", "cpu=1")))
+		ns.awaitRunning(run, "a")
+		original := ns.taskRun("run-a")
+		copied := &tektonv1.TaskRun{ObjectMeta: ns.meta("copy"), Spec: original.Spec}
+		copied.Labels = original.Labels
+		ns.create(copied)
+		gomega.Eventually(ns.workloads).Should(gomega.ContainElement(gomega.HaveField("Name", gomega.HavePrefix("pod-copy-pod"))))
+		ns.finish(run, "a")
+		ns.finishPod(ns.awaitPod(func(pod audit.Pod) bool { return pod.Name == "copy-pod" }), "0")
+		ns.expectPeak("cpu=1")
+	})
+
 	ginkgo.When("the run turns out larger than it was sized", func() {
 		ginkgo.It("keeps the Pod of an edited Task gated, and resumes at the new size without using up the task's timeout", func() {
 			ns.queue("cpu=4")

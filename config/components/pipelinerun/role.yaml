@@ -86,6 +86,7 @@ rules:
   - tekton.dev
   resources:
   - pipelineruns
+  - taskruns
   verbs:
   - delete
   - get
@@ -120,12 +121,3 @@ rules:
   - stepactions
   verbs:
   - get
-- apiGroups:
-  - tekton.dev
-  resources:
-  - taskruns
-  verbs:
-  - delete
-  - list
-  - patch
-  - watch

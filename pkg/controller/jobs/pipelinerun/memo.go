@@ -15,8 +15,9 @@ import (
 
 // memo is what the reconciler remembers about a run. A restart may lose all of it.
 type memo struct {
-	run    types.UID
-	unseen *expectations.Writes
+	run     types.UID
+	unseen  *expectations.Writes
+	isChild bool
 	// idleSince is when the plan first had quota to mark as idle.
 	idleSince time.Time
 	// failingSince is when the run first could not be sized or started.

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -121,6 +123,12 @@ func (r *Reconciler) reconcileRun(ctx context.Context, req ctrl.Request, run *te
 			return ctrl.Result{}, err
 		}
 	}
+	if parent, err := r.awaitedParent(ctx, run, wl != nil, m); err != nil {
+		return ctrl.Result{}, err
+	} else if parent != "" {
+		r.event(run, m, corev1.EventTypeNormal, reasonWaitingForOwner, fmt.Sprintf("Waiting for its parent, run %s, to be admitted and to show its pipeline", parent))
+		return ctrl.Result{RequeueAfter: time.Second}, nil
+	}
 	state, err := r.observe(ctx, run, wl, m)
 	if err != nil {
 		return ctrl.Result{}, err
@@ -137,7 +145,7 @@ func (r *Reconciler) reconcileRun(ctx context.Context, req ctrl.Request, run *te
 	} else {
 		r.line.Leave(req.NamespacedName)
 	}
-	job := &PipelineRun{run: run, workload: wl, reservation: state.Reservation, plan: plan.Decide(state), canStart: r.cluster.checkPolicies}
+	job := &PipelineRun{run: run, isChild: m.isChild, workload: wl, reservation: state.Reservation, plan: plan.Decide(state), canStart: r.cluster.checkPolicies}
 	if unheld, err := r.hasUnheldPods(ctx, run, wl); err != nil {
 		return ctrl.Result{}, err
 	} else if unheld {
@@ -161,10 +169,10 @@ func (r *Reconciler) reconcileRun(ctx context.Context, req ctrl.Request, run *te
 	return ctrl.Result{RequeueAfter: soonest(result.RequeueAfter, job.plan.RecheckAfter, retryAfter, probeAfter)}, nil
 }
 
-// ownWorkload returns the run's Workload, or nil.
+// ownWorkload returns the run's Workload, or nil. It goes by the owner's UID, because a run's metadata can change the name.
 func ownWorkload(run *tektonv1.PipelineRun, workloads []kueue.Workload) (own *kueue.Workload) {
 	for i := range workloads {
-		if wl := &workloads[i]; metav1.IsControlledBy(wl, run) && (wl.Name == workloadName(run) || own == nil && isInherited(wl)) {
+		if wl := &workloads[i]; metav1.IsControlledBy(wl, run) && (own == nil || wl.Name == workloadName(run)) {
 			own = wl
 		}
 	}
@@ -192,6 +200,8 @@ func (r *Reconciler) syncWorkload(ctx context.Context, req ctrl.Request, job *Pi
 	if err != nil {
 		return ctrl.Result{}, err
 	}
+	newClass, priorityErr := r.syncPriority(ctx, job.run, wl)
+	job.view = frameworkView(job.run, wl, newClass)
 	result, err := r.jobs.ReconcileGenericJob(ctx, req, job)
 	result.RequeueAfter = soonest(result.RequeueAfter, deferred)
 	if wl != nil {
@@ -202,7 +212,7 @@ func (r *Reconciler) syncWorkload(ctx context.Context, req ctrl.Request, job *Pi
 	if job.constructed && apierrors.IsInvalid(err) {
 		err = &refusal{reason: reasonCannotQueue, message: err.Error()}
 	}
-	return result, err
+	return result, cmp.Or(err, priorityErr)
 }
 
 // liftHold puts a Workload back in its queue once the framework has resized it.

@@ -1,6 +1,7 @@
 package pipelinerun
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,7 +44,10 @@ var gvk = tektonv1.SchemeGroupVersion.WithKind(pipeline.PipelineRunControllerNam
 // It is a ComposableJob so that the framework acts on the very objects that the plan was made for.
 // If it read them again, it could find a newer Workload that does not match, and delete it.
 type PipelineRun struct {
-	run      *tektonv1.PipelineRun
+	run *tektonv1.PipelineRun
+	// view, if set, is the run as the framework is to see it.
+	view     *tektonv1.PipelineRun
+	isChild  bool
 	workload *kueue.Workload
 	plan     plan.Plan
 	// reservation is recorded on the Workload, so that a change of the default leaves the run as it is.
@@ -87,9 +91,7 @@ func tektonOwner(object client.Object, kind string) *metav1.OwnerReference {
 	return owner
 }
 
-func isChild(run *tektonv1.PipelineRun) bool { return tektonOwner(run, gvk.Kind) != nil }
-
-func (j *PipelineRun) Object() client.Object { return j.run }
+func (j *PipelineRun) Object() client.Object { return cmp.Or(j.view, j.run) }
 
 func (j *PipelineRun) GVK() schema.GroupVersionKind { return gvk }
 
@@ -202,7 +204,7 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 		utilmaps.Copy(&j.workload.Annotations, wl.Annotations)
 		plan.MarkResize(j.workload)
 	}
-	if parent := tektonOwner(j.run, gvk.Kind); parent != nil {
+	if parent := tektonOwner(j.run, gvk.Kind); j.isChild && parent != nil {
 		workloads, err := listWorkloads(ctx, c, client.ObjectKey{Namespace: j.run.Namespace, Name: parent.Name})
 		if err != nil || len(workloads.Items) == 0 {
 			return wl, err

@@ -43,7 +43,9 @@ var (
 
 // Webhook decides which runs are managed, holds them, and refuses what could not be queued.
 type Webhook struct {
-	client                     client.Client
+	client client.Client
+	// api reads a child run's parent, which may be too new for the cache.
+	api                        client.Reader
 	cluster                    *cluster
 	policy                     settings.Policy
 	disabled                   bool
@@ -62,6 +64,7 @@ func SetupWebhook(mgr ctrl.Manager, opts ...jobframework.Option) error {
 	options := jobframework.ProcessOptions(opts...)
 	w := &Webhook{
 		client:                     mgr.GetClient(),
+		api:                        mgr.GetAPIReader(),
 		cluster:                    &cluster{api: mgr.GetAPIReader(), clock: options.Clock},
 		policy:                     policyOf(options),
 		disabled:                   options.NoopWebhook,
@@ -155,9 +158,17 @@ func (w *Webhook) extendTimeouts(ctx context.Context, run *tektonv1.PipelineRun)
 
 // manages applies Kueue's default queue and priority, and reports whether the run is to be queued.
 func (w *Webhook) manages(ctx context.Context, run *tektonv1.PipelineRun) (bool, error) {
-	if w.disabled || isChild(run) {
-		return !w.disabled && isManaged(run), nil
+	if w.disabled {
+		return false, nil
 	}
+	// A child inherits the label, and is queued like its parent even if the namespace has changed since.
+	if kin, _, err := readKinship(ctx, w.api, run); err != nil || kin != noChild && isManaged(run) {
+		return true, err
+	}
+	// Kueue leaves a job alone whose owner it queues, but no owner's quota covers a run's tasks.
+	owners := run.OwnerReferences
+	run.OwnerReferences = nil
+	defer func() { run.OwnerReferences = owners }()
 	if w.namespaceSelector != nil {
 		var namespace corev1.Namespace
 		if err := w.client.Get(ctx, client.ObjectKey{Name: run.Namespace}, &namespace); err != nil || !w.namespaceSelector.Matches(labels.Set(namespace.Labels)) {
@@ -187,8 +198,8 @@ func (w *Webhook) ValidateCreate(ctx context.Context, run *tektonv1.PipelineRun)
 		}
 	}
 	// A child's annotations are its parent's.
-	if isChild(run) {
-		return nil, invalid(run, errs)
+	if kin, _, err := readKinship(ctx, w.api, run); err != nil || kin != noChild {
+		return nil, cmp.Or(err, invalid(run, errs))
 	}
 	errs = append(errs, w.validateRoute(ctx, run)...)
 	errs = append(errs, settingsErrs...)

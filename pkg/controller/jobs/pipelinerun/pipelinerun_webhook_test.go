@@ -7,11 +7,14 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 	"sigs.k8s.io/yaml"
 
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 	utiltesting "sigs.k8s.io/kueue/pkg/util/testing"
 )
 
@@ -21,7 +24,8 @@ func TestHandlePatchesNothingElse(t *testing.T) {
 		queue   = `kueue.x-k8s.io/queue-name: q`
 		hold    = `kueue.x-k8s.io/hold-tasks: "true"`
 		pending = `status: PipelineRunPending,`
-		child   = `ownerReferences: [{apiVersion: tekton.dev/v1, kind: PipelineRun, name: parent, controller: true}]`
+		child   = `ownerReferences: [{apiVersion: tekton.dev/v1, kind: PipelineRun, name: parent, uid: parent, controller: true}]`
+		forged  = `ownerReferences: [{apiVersion: tekton.dev/v1, kind: PipelineRun, name: parent, uid: other, controller: true}]`
 
 		addHold    = `add /metadata/labels/kueue.x-k8s.io~1hold-tasks "true"`
 		addPending = `add /spec/status "PipelineRunPending"`
@@ -38,7 +42,7 @@ func TestHandlePatchesNothingElse(t *testing.T) {
 		"a Pending copy of a queued run":    {metadata: `labels: {` + queue + `, ` + hold + `}`, status: pending, want: []string{`replace /metadata/labels/kueue.x-k8s.io~1hold-tasks "owner-pending"`}},
 		"a copy that has lost its queue":    {metadata: `labels: {a: b, ` + hold + `}`, want: []string{`remove /metadata/labels/kueue.x-k8s.io~1hold-tasks null`}},
 		"the child of a managed run":        {metadata: child + `, labels: {` + hold + `}`, want: []string{addPending}},
-		"the child of a run that is not":    {metadata: child + `, labels: {` + queue + `}`},
+		"a run that only names an owner":    {metadata: forged + `, labels: {` + queue + `}`, want: []string{addHold, addPending}},
 		"a run while the framework is off":  {metadata: `labels: {` + queue + `}`, disabled: true},
 		"a run that its owner releases": {
 			metadata: `labels: {` + queue + `, kueue.x-k8s.io/hold-tasks: owner-pending}`, update: true,
@@ -55,7 +59,10 @@ func TestHandlePatchesNothingElse(t *testing.T) {
 			if tc.update {
 				request.Operation = admissionv1.Update
 			}
-			w := &Webhook{client: utiltesting.NewFakeClient(), disabled: tc.disabled, defaultQueueExists: func(string) bool { return false }}
+			parent := testingrun.MakePipelineRun("parent", "").PipelineRef("pipeline").Label(tekton.HoldTasksLabel, tekton.HoldTasksQueued).Obj()
+			parent.UID = "parent"
+			c := utiltesting.NewClientBuilder(tektonv1.AddToScheme).WithObjects(parent).Build()
+			w := &Webhook{client: c, api: c, disabled: tc.disabled, defaultQueueExists: func(string) bool { return false }}
 			response := w.Handle(t.Context(), admission.Request{AdmissionRequest: request})
 			if !response.Allowed {
 				t.Fatalf("refused: %v", response.Result)

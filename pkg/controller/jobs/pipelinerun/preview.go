@@ -25,7 +25,7 @@ type Preview struct {
 
 // NewPreview sizes the resolver's run. The context must carry Tekton's configuration, and only the client's scheme is used.
 func NewPreview(ctx context.Context, c client.Client, resolver *resolve.Resolver, policy settings.Policy, limitRanges []corev1.LimitRange, wantsSlot bool) (*Preview, error) {
-	s := newSizer(resolver, policy)
+	s := newSizer(resolver, policy, tektonOwner(resolver.Run, gvk.Kind) != nil)
 	s.reservation, _ = policy.ReservationFor(&s.settings)
 	tasks, podSets, err := s.size(ctx, sizing.Environment{LimitRanges: limitRanges}, func(string) bool { return false })
 	if err != nil {

@@ -27,7 +27,7 @@ func (r *Reconciler) observeQueue(ctx context.Context, s *plan.State, m *memo) e
 	}
 	m.queue = queue.Name
 	// A child run could wait for ever for the slot of its parent.
-	s.WantsSlot = diagnosis.Covers(queue, tekton.RunResource) && !isChild(s.Run)
+	s.WantsSlot = diagnosis.Covers(queue, tekton.RunResource) && !m.isChild
 	s.CountsPods = diagnosis.Covers(queue, corev1.ResourcePods)
 	if s.Workload == nil {
 		return nil

@@ -2,6 +2,7 @@ package pipelinerun
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
@@ -67,8 +68,9 @@ func (r route) suits(run *tektonv1.PipelineRun) bool {
 // setManagedBy keeps Tekton from starting a run that is for a worker. A copy of such a run may be for a local queue.
 func (w *Webhook) setManagedBy(ctx context.Context, run *tektonv1.PipelineRun) error {
 	route, err := routeOf(ctx, w.client, run)
+	kin, _, kinErr := readKinship(ctx, w.api, run)
 	switch managedBy := ptr.Deref(run.Spec.ManagedBy, pipeline.ManagedBy); {
-	case !route.known || isChild(run):
+	case !route.known || kin != noChild:
 	case route.check != nil && managedBy == pipeline.ManagedBy:
 		run.Spec.ManagedBy = new(kueue.MultiKueueControllerName)
 	case route.check == nil && managedBy == kueue.MultiKueueControllerName:
@@ -77,7 +79,7 @@ func (w *Webhook) setManagedBy(ctx context.Context, run *tektonv1.PipelineRun) e
 	if delete(run.Labels, tekton.RemoteLabel); ptr.Deref(run.Spec.ManagedBy, "") == kueue.MultiKueueControllerName {
 		metav1.SetMetaDataLabel(&run.ObjectMeta, tekton.RemoteLabel, "true")
 	}
-	return err
+	return errors.Join(err, kinErr)
 }
 
 func (w *Webhook) validateRoute(ctx context.Context, run *tektonv1.PipelineRun) field.ErrorList {

@@ -42,7 +42,7 @@ import (
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/status;taskruns/status,verbs=patch
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/finalizers,verbs=update
-// +kubebuilder:rbac:groups=tekton.dev,resources=taskruns,verbs=list;watch;patch;delete
+// +kubebuilder:rbac:groups=tekton.dev,resources=taskruns,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelines;tasks,verbs=get;list;watch
 // +kubebuilder:rbac:groups=tekton.dev,resources=stepactions,verbs=get
 // +kubebuilder:rbac:groups=resolution.tekton.dev,resources=resolutionrequests,verbs=get;list;watch;create;delete
@@ -134,7 +134,7 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 	if err := keepspec.SetupCACopy(mgr); err != nil {
 		return err
 	}
-	return (&strayReconciler{client: r.client, tektonCache: tektonCache}).setupWithManager(mgr, r.jobs.RoleTracker())
+	return (&strayReconciler{client: r.client, api: r.api, tektonCache: tektonCache}).setupWithManager(mgr, r.jobs.RoleTracker())
 }
 
 // awaitOtherKinds lets an install of Tekton create the rest of its CRDs. Kueue does not repeat a setup that failed.

@@ -59,7 +59,7 @@ func (r *Reconciler) sizeWith(ctx context.Context, resolver *resolve.Resolver, s
 	if err != nil {
 		return nil, err
 	}
-	sizer := newSizer(resolver, r.policy)
+	sizer := newSizer(resolver, r.policy, m.isChild)
 	sizer.reservation = s.Reservation
 	if s.Reservation == tekton.RunOnly && !dispatch.IsRemote(run) {
 		return env.RunOnlyPodSets(run, &sizer.settings), nil
@@ -110,21 +110,21 @@ func (r *Reconciler) environmentOf(ctx context.Context, run *tektonv1.PipelineRu
 
 // sizer is the part of sizing that the manager and a preview share.
 type sizer struct {
-	resolver    *resolve.Resolver
-	elastic     bool
-	reservation tekton.Reservation
-	settings    settings.Settings
+	resolver         *resolve.Resolver
+	elastic, isChild bool
+	reservation      tekton.Reservation
+	settings         settings.Settings
 	// invalid says what is wrong with the settings.
 	invalid field.ErrorList
 }
 
-func newSizer(resolver *resolve.Resolver, policy settings.Policy) *sizer {
-	s := &sizer{resolver: resolver, elastic: policy.Elastic}
+func newSizer(resolver *resolve.Resolver, policy settings.Policy, isChild bool) *sizer {
+	s := &sizer{resolver: resolver, elastic: policy.Elastic, isChild: isChild}
 	s.settings, s.invalid = settings.Parse(resolver.Run.Annotations)
 	if _, err := policy.ReservationFor(&s.settings); err != nil {
 		s.invalid = append(s.invalid, err)
 	}
-	if isChild(resolver.Run) {
+	if isChild {
 		// The annotations are inherited, and the parent has been charged for them.
 		s.settings.Requests = nil
 	}
@@ -142,7 +142,7 @@ func (s *sizer) size(ctx context.Context, env sizing.Environment, omit func(task
 		return nil, nil, &refusal{reason: reasonTooManyTasks, message: err.Error()}
 	}
 	errs := slices.Concat(s.invalid, s.settings.CheckTasks(utilslices.Map(tasks, func(task *sizing.Task) tektonv1.PipelineTask { return *task.PipelineTask })))
-	if !isChild(run) && run.IsPending() && len(errs) > 0 {
+	if !s.isChild && run.IsPending() && len(errs) > 0 {
 		return nil, nil, &refusal{reason: reasonInvalidAnnotation, message: errs.ToAggregate().Error()}
 	}
 	if err := s.resolver.FindSpecs(ctx, tasks, omit); err != nil {

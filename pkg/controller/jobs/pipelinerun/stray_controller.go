@@ -3,10 +3,12 @@ package pipelinerun
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -17,15 +19,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
-	"sigs.k8s.io/kueue/pkg/podset"
+	clientutil "sigs.k8s.io/kueue/pkg/util/client"
 	"sigs.k8s.io/kueue/pkg/util/roletracker"
 )
 
-// strayReconciler releases TaskRuns that carry the hold label and belong to no managed run,
-// such as a copy of a managed TaskRun. The policies hold them, and nothing else would let them go.
+// strayReconciler takes the hold label off TaskRuns that belong to no managed run, such as a copy of a managed TaskRun.
+// The policies would hold them for ever. Without the label, they are like any other TaskRun.
 type strayReconciler struct {
 	client      client.Client
+	api         client.Reader
 	tektonCache cache.Cache
 }
 
@@ -42,8 +46,10 @@ func (r *strayReconciler) setupWithManager(mgr ctrl.Manager, roles *roletracker.
 
 func (r *strayReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	var taskRun tektonv1.TaskRun
-	if err := r.tektonCache.Get(ctx, req.NamespacedName, &taskRun); err != nil || taskRun.IsDone() {
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+	if err := r.tektonCache.Get(ctx, req.NamespacedName, &taskRun); apierrors.IsNotFound(err) {
+		return ctrl.Result{}, r.replaceGatedPods(ctx, req.NamespacedName)
+	} else if err != nil || taskRun.IsDone() {
+		return ctrl.Result{}, err
 	}
 	if owner := tektonOwner(&taskRun, gvk.Kind); owner != nil {
 		var run tektonv1.PipelineRun
@@ -58,15 +64,29 @@ func (r *strayReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl
 			return ctrl.Result{}, nil
 		}
 	}
-	if taskRun.IsPending() {
-		_, err := replaceSpecStatus(ctx, r.client, &taskRun, tektonv1.TaskRunSpecStatusPending, "")
-		return ctrl.Result{}, err
+	return ctrl.Result{}, client.IgnoreNotFound(clientutil.Patch(ctx, r.client, &taskRun, func() (bool, error) {
+		if delete(taskRun.Labels, tekton.HoldTasksLabel); taskRun.IsPending() {
+			taskRun.Spec.Status = ""
+		}
+		return true, nil
+	}))
+}
+
+// replaceGatedPods has Tekton make a Pod again whose TaskRun has lost the label. To ungate it would let it past the Pod integration.
+func (r *strayReconciler) replaceGatedPods(ctx context.Context, key client.ObjectKey) error {
+	pods, err := listPods(ctx, r.client, key.Namespace, podsByTaskRun, key.Name)
+	if pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !plan.IsGated(&pod) }); len(pods) == 0 {
+		return err
 	}
-	pods, err := listPods(ctx, r.client, req.Namespace, podsByTaskRun, req.Name)
+	// The cache may only lag.
+	var taskRun tektonv1.TaskRun
+	if err := r.api.Get(ctx, key, &taskRun); err != nil || isManaged(&taskRun) {
+		return client.IgnoreNotFound(err)
+	}
 	for i := range pods {
-		if pod := &pods[i]; plan.IsGated(pod) && metav1.IsControlledBy(pod, &taskRun) {
-			err = errors.Join(err, client.IgnoreNotFound(ungate(ctx, r.client, pod, podset.PodSetInfo{})))
+		if metav1.IsControlledBy(&pods[i], &taskRun) {
+			err = errors.Join(err, client.IgnoreNotFound(deletePod(ctx, r.client, &pods[i])))
 		}
 	}
-	return ctrl.Result{}, err
+	return err
 }

@@ -1,0 +1,65 @@
+# These policies apply to the namespaces that have the label example.com/tenant.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tenant-priority-classes
+spec:
+  matchConstraints:
+    resourceRules:
+    - {operations: [CREATE, UPDATE], apiGroups: [tekton.dev], apiVersions: [v1], resources: [pipelineruns]}
+  variables:
+  # A namespace lists its classes in an annotation, such as "release,nightly".
+  - name: allowed
+    expression: "[''] + namespaceObject.metadata.?annotations[?'example.com/priority-classes'].orValue('').split(',').map(name, name.trim())"
+  - name: class
+    expression: object.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
+  validations:
+  - expression: >-
+      variables.class in variables.allowed ||
+      oldObject != null && variables.class == oldObject.metadata.?labels[?'kueue.x-k8s.io/priority-class'].orValue('')
+    message: The label kueue.x-k8s.io/priority-class names a class that this namespace may not use.
+  # A run with no such label has the priority of its Pods.
+  - expression: >-
+      oldObject != null ||
+      object.spec.?taskRunTemplate.?podTemplate.?priorityClassName.orValue('') in variables.allowed &&
+      object.spec.?taskRunSpecs.orValue([]).all(spec, spec.?podTemplate.?priorityClassName.orValue('') in variables.allowed)
+    message: A Pod template's priorityClassName names a class that this namespace may not use.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tenant-priority-classes
+spec:
+  policyName: tenant-priority-classes
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - {key: example.com/tenant, operator: Exists}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tenant-taskruns
+spec:
+  matchConstraints:
+    resourceRules:
+    - {operations: [CREATE, UPDATE], apiGroups: [tekton.dev], apiVersions: [v1], resources: [taskruns]}
+  validations:
+  # Add the namespace of any other controller that writes TaskRuns, such as Tekton Chains.
+  - expression: >-
+      ['tekton-pipelines', 'kueue-system', 'kube-system'].exists(name, 'system:serviceaccounts:' + name in request.userInfo.groups) ||
+      'system:masters' in request.userInfo.groups
+    message: A TaskRun by itself is not queued. Create or cancel a PipelineRun instead.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tenant-taskruns
+spec:
+  policyName: tenant-taskruns
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - {key: example.com/tenant, operator: Exists}
