@@ -103,11 +103,12 @@ func up(ctx context.Context, options Options, contextName string) (*Sandbox, err
 func Open(dir string) (*Sandbox, error) {
 	s := &Sandbox{Options: Options{Dir: dir}}
 	data, err := os.ReadFile(s.state("sandbox.json"))
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%s holds no sandbox; pass the folder that was given to \"sandbox up\"", dir)
-	} else if errors.Is(err, fs.ErrPermission) {
+	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("the sandbox in %s is another user's; run the command as that user, or with sudo: %w", dir, err)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	return s, json.Unmarshal(data, s)

@@ -28,7 +28,7 @@ func (ns *namespace) answer(content string) {
 	}).Should(gomega.Equal(1))
 	ns.setStatus(request, func() {
 		request.Status.Data = base64.StdEncoding.EncodeToString([]byte(content))
-		request.Status.Source, request.Status.RefSource = &tektonv1.RefSource{}, &tektonv1.RefSource{}
+		request.Status.Source, request.Status.RefSource = &tektonv1.RefSource{}, &tektonv1.RefSource{} //nolint:staticcheck // The CRD requires both.
 		request.Status.MarkSucceeded()
 	})
 }

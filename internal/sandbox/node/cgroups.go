@@ -47,7 +47,7 @@ func chooseCgroups(root fs.FS) ([]Cgroup, error) {
 		}
 	}
 	if _, err := read(cgroupRoot + "/cgroup.controllers"); err != nil {
-		return v1, nil
+		return v1, nil //nolint:nilerr // Only cgroup v2 has that file.
 	}
 	// On v2, a group that has processes cannot hand controllers down, so the node goes below one that already does.
 	for dir := path.Join(cgroupRoot, unified); strings.HasPrefix(dir, cgroupRoot); dir = path.Dir(dir) {

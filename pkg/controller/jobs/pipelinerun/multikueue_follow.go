@@ -53,7 +53,7 @@ func (a *multiKueueAdapter) Follow(ctx context.Context, group *jobframework.Mult
 	}
 	// The run's own reconciler is failing it, and nothing may overwrite its status meanwhile.
 	if unfinishedFailure(run) != nil {
-		return ctrl.Result{RequeueAfter: staleRetry}, nil
+		return ctrl.Result{RequeueAfter: staleRetry}, nil //nolint:nilerr // The failure is the run's, and no error of this pass.
 	}
 	f := &following{multiKueueAdapter: a, group: group, State: dispatch.State{
 		Now: a.clock.Now(), Run: run, Workload: wl, Check: group.Check, WorkerLostTimeout: group.WorkerLostTimeout, Retention: a.retention,
