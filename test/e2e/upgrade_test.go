@@ -12,9 +12,10 @@ import (
 
 var _ = ginkgo.Describe("An upgrade from the last release", install, inCI, func() {
 	ginkgo.It("loses nothing of queued, running and paused runs, a shrunk Job and a dispatched run", func() {
+		const config = "featureGates: {PartialPreemption: true}"
 		manager := filepath.Join(ginkgo.GinkgoT().TempDir(), "kueue")
 		must(os.Symlink(inBin("release", "bin", "kueue"), manager))
-		f := startFleetWith(sandbox.Options{Workers: 1, Kueue: manager}, "")
+		f := startFleetWith(sandbox.Options{Workers: 1, Kueue: manager}, config)
 
 		busy := f.hub.newNamespace()
 		busy.queue("cpu=1")
@@ -44,8 +45,8 @@ var _ = ginkgo.Describe("An upgrade from the last release", install, inCI, func(
 		ginkgo.By("replacing the manager, on the worker and then on the hub")
 		must(os.Remove(manager))
 		must(os.Symlink(inBin("kueue"), manager))
-		f.workers[0].restartKueue("")
-		f.hub.restartKueue("")
+		f.workers[0].restartKueue(config)
+		f.hub.restartKueue(config)
 
 		busy.finish(running, "a", "b")
 		busy.finish(queued, "a")
