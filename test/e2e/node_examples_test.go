@@ -34,13 +34,13 @@ var (
 	offlineKinds = []string{"ConfigMap", "LimitRange", "PersistentVolumeClaim", "Pipeline", "PipelineRun", "Secret", "ServiceAccount", "StepAction", "Task", "TaskRun"}
 )
 
-// needsNetwork reports whether any part of an object names a resolver or another image, or makes Tekton ask a registry for a command.
-func needsNetwork(part any) bool {
+// needsMoreThanTheNode reports whether any part of an object names a resolver, another image or other nodes, or makes Tekton ask a registry for a command.
+func needsMoreThanTheNode(part any) bool {
 	switch part := part.(type) {
 	case []any:
-		return slices.ContainsFunc(part, needsNetwork)
+		return slices.ContainsFunc(part, needsMoreThanTheNode)
 	case map[string]any:
-		if image, found := part["image"]; part["resolver"] != nil || found && image != node.BashImage {
+		if image, found := part["image"]; part["resolver"] != nil || part["nodeSelector"] != nil || found && image != node.BashImage {
 			return true
 		}
 		steps, _ := part["steps"].([]any)
@@ -53,7 +53,7 @@ func needsNetwork(part any) bool {
 			}
 		}
 		for _, child := range part {
-			if needsNetwork(child) {
+			if needsMoreThanTheNode(child) {
 				return true
 			}
 		}
@@ -76,7 +76,7 @@ func offlineExamples() (examples []tektonExample) {
 			panic(err)
 		}
 		if !slices.ContainsFunc(objects, func(object *unstructured.Unstructured) bool {
-			return !slices.Contains(offlineKinds, object.GetKind()) || needsNetwork(object.Object)
+			return !slices.Contains(offlineKinds, object.GetKind()) || needsMoreThanTheNode(object.Object)
 		}) {
 			examples = append(examples, tektonExample{name: strings.TrimSuffix(file[len(root)+1:], ".yaml"), objects: objects})
 		}
