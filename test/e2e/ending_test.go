@@ -52,16 +52,16 @@ var _ = ginkgo.Describe("The finally tasks of a queued run", func() {
 		ns.queue("cpu=1")
 	})
 
-	ginkgo.It("are told of no failure after a graceful stop, although a task was waiting for quota", func() {
+	ginkgo.It("can tell a task that a graceful stop cancelled while it waited for quota from one that failed", func() {
 		last := task("last", "cpu=1")
-		last.Params = tektonv1.Params{testingrun.Param("status", "$(tasks.status) $(tasks.b.status)")}
+		last.Params = tektonv1.Params{testingrun.Param("status", "$(tasks.a.status) $(tasks.b.status) $(tasks.b.reason)")}
 		run := ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=1")).Finally(last))
 		ns.awaitRunning(run, "a")
 		ns.awaitHeld(run, "b")
 		ns.setSpecStatus(run, tektonv1.PipelineRunSpecStatusStoppedRunFinally)
 		ns.finish(run, "a", "last")
 		ns.expectFailure(run, "Cancelled", "")
-		gomega.Expect(ns.taskRun("run-last").Spec.Params[0].Value.StringVal).To(gomega.Equal("Completed None"))
+		gomega.Expect(ns.taskRun("run-last").Spec.Params[0].Value.StringVal).To(gomega.Equal("Succeeded Failed TaskRunCancelled"))
 		gomega.Expect(ns.startedTasks(run)).To(gomega.Equal([]string{"a", "last"}))
 		ns.expectNothingLeft()
 	})

@@ -86,7 +86,6 @@ rules:
   - tekton.dev
   resources:
   - pipelineruns
-  - taskruns
   verbs:
   - delete
   - get
@@ -121,3 +120,12 @@ rules:
   - stepactions
   verbs:
   - get
+- apiGroups:
+  - tekton.dev
+  resources:
+  - taskruns
+  verbs:
+  - get
+  - list
+  - patch
+  - watch

@@ -101,11 +101,6 @@ func (r *Reconciler) apply(ctx context.Context, run *tektonv1.PipelineRun, p *pl
 			return err
 		})
 	}
-	for _, taskRun := range p.Skip {
-		add("deleting the unstarted TaskRun", taskRun, func() error {
-			return r.client.Delete(ctx, taskRun, client.Preconditions{UID: &taskRun.UID, ResourceVersion: &taskRun.ResourceVersion})
-		})
-	}
 	for _, failure := range p.Fail {
 		add("ending TaskRun", failure.TaskRun, remember(func() error { return failTaskRun(ctx, r.client, failure) }, func() {
 			r.record(run, corev1.EventTypeWarning, reasonEndingTaskRun, failure.TaskRun.Name+": "+failure.Message)

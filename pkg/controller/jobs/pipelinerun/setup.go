@@ -42,7 +42,7 @@ import (
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/status;taskruns/status,verbs=patch
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/finalizers,verbs=update
-// +kubebuilder:rbac:groups=tekton.dev,resources=taskruns,verbs=get;list;watch;patch;delete
+// +kubebuilder:rbac:groups=tekton.dev,resources=taskruns,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelines;tasks,verbs=get;list;watch
 // +kubebuilder:rbac:groups=tekton.dev,resources=stepactions,verbs=get
 // +kubebuilder:rbac:groups=resolution.tekton.dev,resources=resolutionrequests,verbs=get;list;watch;create;delete

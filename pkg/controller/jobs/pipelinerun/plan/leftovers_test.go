@@ -196,24 +196,7 @@ func TestEndingWhatTektonDoesNot(t *testing.T) {
 		}, "resize"},
 		"a refused release is tried again":      {refused(29, ""), "release:a"},
 		"until the TaskRun is failed instead":   {refused(30, ""), "fail:a=CouldntStart"},
-		"and a refused cancel ends the TaskRun": {refused(30, tektonv1.PipelineRunSpecStatusCancelledRunFinally), "fail:a=TaskRunCancelled"},
-	}.run(t)
-}
-
-func TestGracefulStop(t *testing.T) {
-	stopped := func(status tektonv1.PipelineRunSpecStatus, taskRuns ...*testingrun.TaskRunWrapper) func(*State) {
-		return func(s *State) {
-			for _, one := range taskRuns {
-				s.addTaskRun(one)
-			}
-			s.Run.Spec.Status = status
-		}
-	}
-	const stop, cancel = tektonv1.PipelineRunSpecStatusStoppedRunFinally, tektonv1.PipelineRunSpecStatusCancelledRunFinally
-	planCases{
-		"skips a matrix that has not begun": {stopped(stop, taskRun("m-0").Held(), taskRun("m-1").Held()), "skip:m-0 skip:m-1"},
-		"cancels the rest of one that has":  {stopped(stop, taskRun("m-0"), taskRun("m-1").Held()), "cancel:m-1"},
-		"a graceful cancel skips nothing":   {stopped(cancel, taskRun("a").Held()), "cancel:a"},
+		"and a refused cancel ends the TaskRun": {refused(30, tektonv1.PipelineRunSpecStatusStoppedRunFinally), "fail:a=TaskRunCancelled"},
 	}.run(t)
 }
 

@@ -31,8 +31,6 @@ type Ungating struct {
 type Plan struct {
 	Release []*tektonv1.TaskRun
 	Cancel  []*tektonv1.TaskRun
-	// Skip has TaskRuns that never started, and are deleted so that Tekton takes their task as skipped.
-	Skip []*tektonv1.TaskRun
 	// RestartClock has TaskRuns whose wait for quota must not use up their timeout.
 	RestartClock []*tektonv1.TaskRun
 	Ungate       []Ungating

@@ -64,7 +64,6 @@ func summary(p *Plan) string {
 	}
 	addTaskRuns("release", p.Release)
 	addTaskRuns("cancel", p.Cancel)
-	addTaskRuns("skip", p.Skip)
 	addTaskRuns("clock", p.RestartClock)
 	for _, ungating := range p.Ungate {
 		addPods("ungate", ungating.Pod)
@@ -216,7 +215,7 @@ func TestDecide(t *testing.T) {
 			s.addTaskRun(taskRun("a").Held())
 			s.addTaskRun(taskRun("z").Held())
 			s.Run.Spec.Status = tektonv1.PipelineRunSpecStatusStoppedRunFinally
-		}, "release:z skip:a"},
+		}, "release:z cancel:a"},
 		"a failed run keeps quota only for the Pods that Tekton left running": {func(s *State) {
 			s.addTaskRun(taskRun("a"), running("a"))
 			s.addTaskRun(taskRun("m-0").Done(), waiting("m-0"))

@@ -102,11 +102,6 @@ func (t *task) count(is func(*member) bool) int32 {
 	return n
 }
 
-// begun reports whether any of the task's TaskRuns has been released.
-func (t *task) begun() bool {
-	return t.count(func(m *member) bool { return m.taskRun != nil && !m.taskRun.IsPending() }) > 0
-}
-
 func (t *task) livePods() int32 {
 	var n int
 	for _, m := range t.members {

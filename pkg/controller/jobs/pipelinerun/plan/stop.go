@@ -64,11 +64,7 @@ func (p *planner) interrupt(sh *share) {
 func (p *planner) stopTasks() {
 	p.eachMember(func(t *task, m *member) {
 		// Tekton counts a held TaskRun as running, and would leave it behind or wait for it.
-		switch stopped := m.held() && Stops(p.Run, t.name); {
-		case stopped && p.Run.IsGracefullyStopped() && !p.over() && !t.begun():
-			// The finally tasks would be told that a cancelled one has failed. But a matrix that is cut short must not pass for a success.
-			p.Skip = append(p.Skip, m.taskRun)
-		case stopped, m.wantsToRun() && (len(m.live) == 0 && Over(p.Run) || p.Overdue):
+		if m.held() && Stops(p.Run, t.name) || m.wantsToRun() && (len(m.live) == 0 && Over(p.Run) || p.Overdue) {
 			p.Cancel = append(p.Cancel, m.taskRun)
 		}
 		for _, pod := range m.pods {
