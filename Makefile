@@ -179,7 +179,7 @@ PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/config pkg/workload/... p
 .PHONY: test test-all test-unit test-integration test-upstream test-e2e test-long test-multikueue test-install test-node test-ci soak test-export conformance bench lint
 test: test-unit test-integration test-upstream test-e2e ## Run test-unit, test-integration, test-upstream and test-e2e.
 
-test-all: test test-long test-multikueue test-install test-node soak test-export ## Run all our tests, as root.
+test-all: test test-long test-multikueue test-install test-node soak test-export site ## Run all our tests, as root, and check the links of the site.
 
 test-unit: apply ## Run the tests that need no cluster.
 	$(GO_TEST) ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/fork/... ./test/conformance/... ./test/docs/...

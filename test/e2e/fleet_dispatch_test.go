@@ -45,7 +45,7 @@ func fixtureNames() []string {
 }
 
 func (f *fleet) describeDispatch() {
-	ginkgo.It("spreads a burst of a public pipeline over both workers, within their quota", inCI, func() {
+	ginkgo.It("spreads a burst of a public pipeline over both workers, within their quota", func() {
 		fixtureNames()
 		fixture, err := harness.ReadFixture("konflux-docker-build-oci-ta")
 		must(err)

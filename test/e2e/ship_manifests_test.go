@@ -64,7 +64,7 @@ func facts(objects []*unstructured.Unstructured) sets.Set[string] {
 // nameHash is what Helm's Job and kustomize's ConfigMap end in.
 var nameHash = regexp.MustCompile(`-([0-9a-f]{8}|[2456789bcdfghkmt]{10})$`)
 
-var _ = ginkgo.Describe("The manifests", install, inCI, func() {
+var _ = ginkgo.Describe("The manifests", install, func() {
 	ginkgo.It("differ from the chart only where Kueue's own do", func() {
 		a := newAdmin()
 		ours, err := manifest.Read(filepath.Join(a.dir, "manifests.yaml"))
