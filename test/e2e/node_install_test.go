@@ -70,6 +70,14 @@ var _ = ginkgo.Describe("On the real node, the packaged chart", realNode, inCI, 
 		ns = b.namespace(queueName)
 	})
 
+	// The manager's log goes with its node.
+	ginkgo.JustAfterEach(func() {
+		if ginkgo.CurrentSpecReport().Failed() {
+			ginkgo.GinkgoWriter.Println(b.try("kubectl", "get", "pods", "--namespace", kueueSystem))
+			ginkgo.GinkgoWriter.Println(b.try("kubectl", "logs", "--namespace", kueueSystem, "--selector=control-plane=controller-manager", "--tail=100"))
+		}
+	})
+
 	ginkgo.It("runs the manager from our image, with its probes, its user and its limits", func() {
 		install()
 		pod := manager()

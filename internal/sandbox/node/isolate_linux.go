@@ -130,9 +130,10 @@ func mountUnifiedCgroup() error {
 func setUpNetwork() error {
 	ip := exec.Command("ip", "-batch", "-")
 	ip.Stdout, ip.Stderr = os.Stdout, os.Stderr
+	// A bridge with no address of its own takes that of a Pod's port. When that Pod ends, the others are cut off for up to a minute.
 	ip.Stdin = strings.NewReader(fmt.Sprintf(`link set lo up
 address add %s/32 dev lo
-link add %s type bridge
+link add %s address 02:00:00:00:00:01 type bridge
 address add %s/%d dev %[2]s
 link set %[2]s up
 `, APIServerAddress, bridge, Address, Network.Bits()))
