@@ -16,7 +16,7 @@ const (
 // ShrunkAnnotation is Kueue's record, on a job, of the sizes that it has changed.
 const ShrunkAnnotation = "kueue.x-k8s.io/shrunk"
 
-// OwnTopUpsAnnotation, when "true" on a Workload, says that its job's controller makes and folds its top-ups.
+// OwnTopUpsAnnotation, when "true" on a Workload, stands for spec.ownTopUps.
 const OwnTopUpsAnnotation = "kueue.x-k8s.io/own-top-ups"
 
 // The marks of a top-up, a Workload that asks for more of one PodSet of the Workload that owns it.
@@ -30,7 +30,7 @@ const (
 	// TopUpResume is its value on a top-up for a workflow's task whose Pod exists and waits, as after an interruption.
 	TopUpResume = "resume"
 
-	// TopUpFlavorsAnnotation has the form "resource=flavor,...", and pins the top-up to these flavors.
+	// TopUpFlavorsAnnotation has the form "resource=flavor,...", and stands for the requiredFlavors of the top-up's PodSet.
 	TopUpFlavorsAnnotation = "kueue.x-k8s.io/top-up-flavors"
 	// TopUpAdmissionAnnotation identifies the admission of the owner that the top-up was made for.
 	TopUpAdmissionAnnotation = "kueue.x-k8s.io/top-up-admission"

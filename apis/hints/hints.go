@@ -1,5 +1,5 @@
-// Package hints holds the Workload annotations through which a workflow integration
-// tells Kueue what a PodSet alone cannot. Kueue's own packages call it, so it imports only API types.
+// Package hints reads what a workflow integration tells Kueue about a Workload. Each hint is a field of the spec, or an
+// annotation where the field cannot be used. Kueue's own packages call this one, so it imports only API types.
 package hints
 
 import (
@@ -9,21 +9,17 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 )
 
 const (
-	// FinalRequestsAnnotation, when "true", says that the PodSets already include the
-	// namespace's LimitRanges, so Kueue neither defaults nor validates them again.
+	// FinalRequestsAnnotation, when "true", stands for spec.finalRequests.
 	FinalRequestsAnnotation = "kueue.x-k8s.io/final-requests"
-
-	// PodSetPodsAnnotation has the form "name=N". Each member of that PodSet is charged
-	// as N Pods against a "pods" quota, instead of one.
+	// PodSetPodsAnnotation has the form "name=N", and stands for the podsPerMember of that PodSet.
 	PodSetPodsAnnotation = "kueue.x-k8s.io/podset-pods"
-
-	// QueuedAtAnnotation is an RFC 3339 time that stands in for the creation time
-	// when the Workload is put in line.
+	// QueuedAtAnnotation is an RFC 3339 time that stands for spec.queuedAt.
 	QueuedAtAnnotation = "kueue.x-k8s.io/queued-at"
 
 	// AllChecksAnnotation, when "true", makes every admission check of the ClusterQueue apply.
@@ -43,7 +39,7 @@ func SetFinalRequests(wl *kueue.Workload) {
 
 // HasFinalRequests reports whether LimitRanges are already accounted for in the PodSets.
 func HasFinalRequests(wl *kueue.Workload) bool {
-	return wl.Annotations[FinalRequestsAnnotation] == "true"
+	return ptr.Deref(wl.Spec.FinalRequests, wl.Annotations[FinalRequestsAnnotation] == "true")
 }
 
 // SetPods sets PodSetPodsAnnotation.
@@ -53,6 +49,11 @@ func SetPods(wl *kueue.Workload, podSet kueue.PodSetReference, pods int) {
 
 // Pods returns how many Pods are charged for count members of the PodSet.
 func Pods(wl *kueue.Workload, podSet kueue.PodSetReference, count int32) int64 {
+	for i := range wl.Spec.PodSets {
+		if each := wl.Spec.PodSets[i].PodsPerMember; each != nil && wl.Spec.PodSets[i].Name == podSet {
+			return int64(*each) * int64(count)
+		}
+	}
 	name, value, _ := strings.Cut(wl.Annotations[PodSetPodsAnnotation], "=")
 	if name != string(podSet) {
 		return int64(count)
@@ -71,6 +72,9 @@ func SetQueuedAt(wl *kueue.Workload, at time.Time) {
 
 // QueuedAt returns the time that gives the Workload its place in line.
 func QueuedAt(wl *kueue.Workload) *metav1.Time {
+	if wl.Spec.QueuedAt != nil {
+		return wl.Spec.QueuedAt
+	}
 	if value, found := wl.Annotations[QueuedAtAnnotation]; found {
 		if at, err := time.Parse(time.RFC3339, value); err == nil {
 			return &metav1.Time{Time: at}

@@ -41,6 +41,9 @@ const (
 	RunResource corev1.ResourceName = "tekton.dev/pipelineruns"
 )
 
+// WaitingCondition is on a run's Workload for as long as the run or one of its tasks waits. Its reason is the kind of the wait.
+const WaitingCondition = "PipelineRunWaiting"
+
 // The annotations that users set on a PipelineRun.
 const (
 	// ReservationAnnotation names what admission asks for. On the run's Workload it records what was applied.

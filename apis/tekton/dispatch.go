@@ -25,7 +25,7 @@ const (
 	DispatchedFromAnnotation = "kueue.x-k8s.io/dispatched-from"
 	// PausedByHubAnnotation is on the copy's Workload while the hub's Workload is not admitted.
 	PausedByHubAnnotation = "kueue.x-k8s.io/paused-by-hub"
-	// WaitsForAnnotation is on the copy's Workload, and says what the run or its tasks wait for.
+	// WaitsForAnnotation is on the copy's Workload, and repeats the message of WaitingCondition for hubs that do not read that.
 	WaitsForAnnotation = "kueue.x-k8s.io/waits-for"
 )
 

@@ -1,5 +1,5 @@
 // Package elastic has the arithmetic of a Workload whose held counts move while it stays admitted.
-// Kueue's own packages call it, so it imports only API types and constants.
+// Kueue's own packages call it, so it imports only API types, constants and feature gates.
 package elastic
 
 import (
@@ -67,8 +67,9 @@ func HoldingAt(wl *kueue.Workload, index int) (Holding, bool) {
 		return Holding{}, false
 	}
 	assignments := wl.Status.Admission.PodSetAssignments
-	for i := range assignments {
-		if assignments[i].Name == podSet.Name {
+	for offset := range assignments {
+		// The assignments are nearly always in the order of the PodSets.
+		if i := (index + offset) % len(assignments); assignments[i].Name == podSet.Name {
 			return Holding{PodSet: podSet, PodSetAssignment: &assignments[i]}, true
 		}
 	}

@@ -33,6 +33,9 @@ func ParentOf(wl *kueue.Workload) *metav1.OwnerReference {
 // IsTopUp reports whether the Workload only asks for more quota for another.
 func IsTopUp(wl *kueue.Workload) bool { return ParentOf(wl) != nil }
 
+// Asked returns the one PodSet of a top-up, which has the name of the parent's PodSet that it is for.
+func Asked(topUp *kueue.Workload) *kueue.PodSet { return &topUp.Spec.PodSets[0] }
+
 // CountsAs returns what the Workload adds to a count of Workloads. A top-up is a part of one that is counted already.
 func CountsAs(wl *kueue.Workload) int {
 	if IsTopUp(wl) {
@@ -67,43 +70,35 @@ func NewRegainingTopUp(parent *kueue.Workload, h Holding, count int32) *kueue.Wo
 
 // NewTopUp returns a Workload that asks for up to count more Pods of a PodSet, and at least one step.
 func NewTopUp(parent *kueue.Workload, of *kueue.PodSet, count int32, purpose string, flavors map[corev1.ResourceName]kueue.ResourceFlavorReference) *kueue.Workload {
-	podSet := kueue.PodSet{Name: of.Name, Template: *of.Template.DeepCopy(), Count: count}
+	podSet := kueue.PodSet{Name: of.Name, Template: *of.Template.DeepCopy(), Count: count, RequiredFlavors: maps.Clone(flavors)}
 	if step := Step(of); step < count {
 		podSet.MinCount = &step
-	}
-	var pins []string
-	for _, name := range slices.Sorted(maps.Keys(flavors)) {
-		pins = append(pins, fmt.Sprintf("%s=%s", name, flavors[name]))
 	}
 	topUp := &kueue.Workload{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: parent.Namespace, Name: TopUpName(parent, of.Name),
-			Labels: map[string]string{elasticapi.TopUpLabel: purpose},
-			Annotations: map[string]string{
-				elasticapi.TopUpFlavorsAnnotation:   strings.Join(pins, ","),
-				elasticapi.TopUpAdmissionAnnotation: admissionID(parent),
-			},
+			Labels:      map[string]string{elasticapi.TopUpLabel: purpose},
+			Annotations: map[string]string{elasticapi.TopUpAdmissionAnnotation: admissionID(parent)},
 			OwnerReferences: []metav1.OwnerReference{{
 				APIVersion: workloadKind.GroupVersion().String(), Kind: workloadKind.Kind, Name: parent.Name, UID: parent.UID, Controller: new(true),
 			}},
 		},
 		Spec: kueue.WorkloadSpec{
-			PodSets: []kueue.PodSet{podSet}, QueueName: parent.Spec.QueueName,
+			PodSets: []kueue.PodSet{podSet}, QueueName: parent.Spec.QueueName, QueuedAt: hints.QueuedAt(parent).DeepCopy(),
 			Priority: parent.Spec.Priority, PriorityClassRef: parent.Spec.PriorityClassRef,
 		},
 	}
 	if boost, found := parent.Annotations[constants.PriorityBoostAnnotationKey]; found {
 		topUp.Annotations[constants.PriorityBoostAnnotationKey] = boost
 	}
-	hints.SetQueuedAt(topUp, hints.QueuedAt(parent).Time)
 	if hints.HasFinalRequests(parent) {
-		hints.SetFinalRequests(topUp)
+		topUp.Spec.FinalRequests = new(true)
 	}
 	return topUp
 }
 
-// admissionID differs between any two admissions of a Workload. Eviction erases
-// the record of a fold, so without this a top-up could be folded into the next admission too.
+// admissionID differs between any two admissions of a Workload. A top-up records it, because an eviction
+// erases foldedTopUp, and the top-up's quota could otherwise be added to the next admission as well.
 func admissionID(wl *kueue.Workload) string {
 	var reserved, evictions int64
 	if condition := meta.FindStatusCondition(wl.Status.Conditions, kueue.WorkloadQuotaReserved); condition != nil {
@@ -136,7 +131,7 @@ func Folded(topUp, parent *kueue.Workload) bool {
 // Fold adds an admitted top-up to the holding, in whole steps or up to all that the job can use. It returns the Pods gained.
 func Fold(parent *kueue.Workload, h Holding, topUp *kueue.Workload) int32 {
 	granted := &topUp.Status.Admission.PodSetAssignments[0]
-	grantedCount, held := ptr.Deref(granted.Count, topUp.Spec.PodSets[0].Count), h.Held()
+	grantedCount, held := ptr.Deref(granted.Count, Asked(topUp).Count), h.Held()
 	gained := max(0, Remaining(parent, h.PodSet)-held)
 	if grantedCount < gained {
 		gained = grantedCount - grantedCount%Step(h.PodSet)
@@ -152,7 +147,7 @@ func Fold(parent *kueue.Workload, h Holding, topUp *kueue.Workload) int32 {
 
 // RoundToStep lowers the count that partial admission tries for a top-up, so that nobody is preempted for a part of a step.
 func RoundToStep(wl *kueue.Workload, counts []int32) []int32 {
-	if step := ptr.Deref(wl.Spec.PodSets[0].MinCount, 0); step > 1 && IsTopUp(wl) {
+	if step := ptr.Deref(Asked(wl).MinCount, 0); step > 1 && IsTopUp(wl) {
 		return []int32{counts[0] - counts[0]%step}
 	}
 	return counts
@@ -160,6 +155,9 @@ func RoundToStep(wl *kueue.Workload, counts []int32) []int32 {
 
 // AllowsFlavor reports whether the Workload may take the resource from the flavor.
 func AllowsFlavor(wl *kueue.Workload, name corev1.ResourceName, flavor kueue.ResourceFlavorReference) bool {
+	if required, found := Asked(wl).RequiredFlavors[name]; found {
+		return required == flavor
+	}
 	for pin := range strings.SplitSeq(wl.Annotations[elasticapi.TopUpFlavorsAnnotation], ",") {
 		if pinned, found := strings.CutPrefix(pin, string(name)+"="); found {
 			return pinned == string(flavor)
@@ -174,6 +172,6 @@ func AddSchedulingShape(shape map[string]any, wl *kueue.Workload) {
 		shape["initialCounts"] = counts
 	}
 	if IsTopUp(wl) {
-		shape["topUp"] = []string{wl.Labels[elasticapi.TopUpLabel], wl.Annotations[elasticapi.TopUpFlavorsAnnotation]}
+		shape["topUp"] = []any{wl.Labels[elasticapi.TopUpLabel], Asked(wl).RequiredFlavors, wl.Annotations[elasticapi.TopUpFlavorsAnnotation]}
 	}
 }

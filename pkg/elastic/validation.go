@@ -8,15 +8,15 @@ import (
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/pkg/features"
 )
-
-// None of this depends on the feature gate, so that turning it off lets a shrink complete.
 
 var assignmentsPath = field.NewPath("status", "admission", "podSetAssignments")
 
 // Validate checks the elastic fields of a Workload. old is nil on creation.
+// The checks of an admission do not depend on the feature gate, so that a shrink can complete after it is turned off.
 func Validate(wl, old *kueue.Workload) field.ErrorList {
-	errs := validatePodSets(wl)
+	errs := append(validatePodSets(wl), validateHints(wl, old)...)
 	if wl.Status.Admission == nil {
 		return errs
 	}
@@ -34,6 +34,40 @@ func Validate(wl, old *kueue.Workload) field.ErrorList {
 		}
 	}
 	return errs
+}
+
+// validateHints lets a Workload keep the fields that it got while the gate was on.
+func validateHints(wl, old *kueue.Workload) field.ErrorList {
+	var errs field.ErrorList
+	if !features.Enabled(features.PartialPreemption) && (old == nil || len(hintFields(old)) == 0) {
+		for _, path := range hintFields(wl) {
+			errs = append(errs, field.Forbidden(path, "needs the feature gate PartialPreemption; turn that on, or remove the field"))
+		}
+	}
+	for i := range wl.Spec.PodSets {
+		if len(wl.Spec.PodSets[i].RequiredFlavors) > 0 && len(wl.Spec.PodSets) > 1 {
+			errs = append(errs, field.Forbidden(field.NewPath("spec", "podSets").Index(i).Child("requiredFlavors"), "is for top-ups, which have one podSet; remove the field"))
+		}
+	}
+	return errs
+}
+
+func hintFields(wl *kueue.Workload) (paths []*field.Path) {
+	spec := field.NewPath("spec")
+	note := func(isSet bool, parent *field.Path, name string) {
+		if isSet {
+			paths = append(paths, parent.Child(name))
+		}
+	}
+	note(wl.Spec.QueuedAt != nil, spec, "queuedAt")
+	note(wl.Spec.FinalRequests != nil, spec, "finalRequests")
+	note(wl.Spec.OwnTopUps != nil, spec, "ownTopUps")
+	for i := range wl.Spec.PodSets {
+		podSet, path := &wl.Spec.PodSets[i], spec.Child("podSets").Index(i)
+		note(podSet.PodsPerMember != nil, path, "podsPerMember")
+		note(len(podSet.RequiredFlavors) > 0, path, "requiredFlavors")
+	}
+	return paths
 }
 
 func holdingNamed(wl *kueue.Workload, name kueue.PodSetReference) (Holding, bool) {

@@ -1,11 +1,10 @@
 package elastic
 
 import (
-	"regexp"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
@@ -14,7 +13,7 @@ import (
 
 // OwnsTopUps reports whether the Workload is a workflow's, whose controller asks for top-ups as tasks become ready.
 func OwnsTopUps(wl *kueue.Workload) bool {
-	return wl.Annotations[elasticapi.OwnTopUpsAnnotation] == "true"
+	return ptr.Deref(wl.Spec.OwnTopUps, wl.Annotations[elasticapi.OwnTopUpsAnnotation] == "true")
 }
 
 // IsForTask reports whether the Workload is a top-up that a workflow cannot finish without.
@@ -25,10 +24,11 @@ func IsForTask(wl *kueue.Workload) bool {
 
 // Continues reports whether a started workflow waits for the Workload: a task's top-up, or a child workflow.
 func Continues(wl *kueue.Workload) bool {
-	return IsForTask(wl) || !IsTopUp(wl) && metav1.HasAnnotation(wl.ObjectMeta, hints.QueuedAtAnnotation)
+	return IsForTask(wl) || !IsTopUp(wl) && (wl.Spec.QueuedAt != nil || metav1.HasAnnotation(wl.ObjectMeta, hints.QueuedAtAnnotation))
 }
 
-// StatusBatchPeriod returns how long a LocalQueue's status may lag behind a change of the Workload. A workflow's changes with every task.
+// StatusBatchPeriod returns how long a LocalQueue's status may lag behind a change of the Workload. It is longer for
+// a workflow, whose Workload changes with every task.
 func StatusBatchPeriod(wl *kueue.Workload, usual time.Duration) time.Duration {
 	if OwnsTopUps(wl) || IsForTask(wl) {
 		return 10 * usual
@@ -36,17 +36,24 @@ func StatusBatchPeriod(wl *kueue.Workload, usual time.Duration) time.Duration {
 	return usual
 }
 
-var shortfall = regexp.MustCompile(`pod set \S+|\S+ more needed|previously considered podsets requests \(\S+\)`)
-
-// Gist drops from a scheduler's message how much a queue lacks, and for which PodSet first. That changes with every admission.
-func Gist(message string) string { return shortfall.ReplaceAllString(message, "") }
-
-// RepeatsWait reports whether a workflow's Workload or top-up already gives this reason for waiting.
-// Quota moves with every task, and rewriting the amount each time would cost more than the tasks do.
-func RepeatsWait(wl *kueue.Workload, message string) bool {
-	if !OwnsTopUps(wl) && !IsForTask(wl) {
-		return false
+// MoveHintsToAnnotations is for a Workload that cannot have the fields: because the gate is off, or because it is
+// copied to workers, which may have the gate off or an earlier release.
+func MoveHintsToAnnotations(wl *kueue.Workload) {
+	spec := &wl.Spec
+	if spec.QueuedAt != nil {
+		hints.SetQueuedAt(wl, spec.QueuedAt.Time)
 	}
-	condition := meta.FindStatusCondition(wl.Status.Conditions, kueue.WorkloadQuotaReserved)
-	return condition != nil && condition.Status == metav1.ConditionFalse && condition.ObservedGeneration == wl.Generation && Gist(condition.Message) == Gist(message)
+	if hints.HasFinalRequests(wl) {
+		hints.SetFinalRequests(wl)
+	}
+	if OwnsTopUps(wl) {
+		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, elasticapi.OwnTopUpsAnnotation, "true")
+	}
+	spec.QueuedAt, spec.FinalRequests, spec.OwnTopUps = nil, nil, nil
+	for i := range spec.PodSets {
+		if podSet := &spec.PodSets[i]; podSet.PodsPerMember != nil {
+			hints.SetPods(wl, podSet.Name, int(*podSet.PodsPerMember))
+			podSet.PodsPerMember = nil
+		}
+	}
 }

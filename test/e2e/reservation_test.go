@@ -58,7 +58,7 @@ var _ = ginkgo.Describe("Reservations", func() {
 		ginkgo.Entry("nothing under RunOnly", tekton.RunOnly, "0", "0"),
 	)
 
-	ginkgo.It("lend the largest task's quota, and take it back when that task is ready", func() {
+	ginkgo.It("run other tasks under the largest task's quota, and take it back when that task is ready", func() {
 		ns.queue("cpu=7")
 		run := ns.submit(ns.run("run", task("first", "cpu=1"), matrix("side", "cpu=1", 3), task("large", "cpu=4").After("first")))
 		ns.awaitInUse("4")

@@ -46,17 +46,21 @@ func (t *bench) createQueue(name string, cohort kueue.CohortReference, cpus int)
 	return queue
 }
 
-// admitBacklog times the admission of Workloads that all wait until their queue gets quota.
-func (t *bench) admitBacklog(name string, size int) time.Duration {
-	queue := t.createQueue(name, "", 0)
+func (t *bench) createWorkloads(queue string, count int) {
 	var group errgroup.Group
 	group.SetLimit(4)
-	for i := range size {
+	for i := range count {
 		group.Go(func() error {
-			return t.Create(t.Context(), utiltestingapi.MakeWorkload(fmt.Sprint(name, "-", i), namespace).Queue(kueue.LocalQueueName(name)).Request(corev1.ResourceCPU, "1").Obj())
+			return t.Create(t.Context(), utiltestingapi.MakeWorkload(fmt.Sprint(queue, "-", i), namespace).Queue(kueue.LocalQueueName(queue)).Request(corev1.ResourceCPU, "1").Obj())
 		})
 	}
 	t.must(group.Wait())
+}
+
+// admitBacklog times the admission of Workloads that all wait until their queue gets quota.
+func (t *bench) admitBacklog(name string, size int) time.Duration {
+	queue := t.createQueue(name, "", 0)
+	t.createWorkloads(name, size)
 	last := utiltestingapi.MakeWorkload(name, namespace).Queue(kueue.LocalQueueName(name)).Priority(-1).Request(corev1.ResourceCPU, "1").Obj()
 	t.must(t.Create(t.Context(), last))
 	status := func() (kueue.ClusterQueueStatus, error) {

@@ -17,6 +17,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
+	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	elasticmetrics "sigs.k8s.io/kueue/fork/pkg/elastic/metrics"
 	schdcache "sigs.k8s.io/kueue/pkg/cache/scheduler"
@@ -109,12 +110,12 @@ func (r *reconciler) syncTopUp(ctx context.Context, parent *kueue.Workload, inde
 		return err
 	}
 	switch decide(parent, index, topUp, features.Enabled(features.PartialPreemption)) {
-	case create:
+	case elasticity.Create:
 		h, _ := elastic.HoldingAt(parent, index)
 		return r.client.Create(ctx, elastic.NewRegainingTopUp(parent, h, elastic.Lost(parent, h)))
-	case fold:
+	case elasticity.Fold:
 		return r.fold(ctx, parent, index, topUp)
-	case remove:
+	case elasticity.Remove:
 		return r.client.Delete(ctx, topUp, client.Preconditions{UID: &topUp.UID, ResourceVersion: &topUp.ResourceVersion})
 	}
 	return nil

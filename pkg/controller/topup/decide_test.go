@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
@@ -21,6 +22,10 @@ func admit(wl *utiltestingapi.WorkloadWrapper, count int32) {
 }
 
 // state is a Workload that holds 8 of its 10 Pods, and the top-up for the rest.
+type action = elasticity.Action
+
+const leave, create, fold, remove = elasticity.Leave, elasticity.Create, elasticity.Fold, elasticity.Remove
+
 type state struct {
 	parent, topUp *utiltestingapi.WorkloadWrapper
 	elastic.Holding

@@ -38,7 +38,7 @@ func Fair(r *Request, candidates []*workload.Info, strategies []fairsharing.Stra
 		Request: r, clock: clk, strategy: strategies[0], regaining: elastic.IsRegaining(r.Preemptor.Obj),
 		ancestors: sets.New(slices.Collect(r.Queue.PathParentToRoot())...),
 	}
-	// Shares include the preemptor, and the test of whether it fits does not.
+	// Fair shares are computed with the preemptor's usage added. The test of whether it fits takes that out again.
 	defer r.Queue.SimulateUsageAddition(r.Usage)()
 	f.fits = func() bool {
 		defer r.Queue.SimulateUsageRemoval(r.Usage)()

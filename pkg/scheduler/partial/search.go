@@ -161,7 +161,7 @@ func (s *search) undo(from int) {
 // finish gives back all that the preemptor can do without, last move first, and restores the snapshot.
 func (s *search) finish() []Victim {
 	for _, m := range slices.Backward(s.moves) {
-		// What is leaving lies between what is held and what is taken.
+		// Pods that are already leaving go before those that this search takes, so they cannot be given back while any is taken.
 		if m.podSet != nil && (m.victim.evicted || m.awaiting && m.podSet.taken > 0) {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	schdcache "sigs.k8s.io/kueue/pkg/cache/scheduler"
 	"sigs.k8s.io/kueue/pkg/features"
@@ -19,9 +20,8 @@ import (
 )
 
 // supported reports whether the Workload's counts can move in this queue.
-// Topology assignments and admission checks are made once, for a fixed count.
 func supported(wl *kueue.Workload, cq *schdcache.ClusterQueueSnapshot) bool {
-	return len(cq.AdmissionChecks) == 0 && len(cq.TASFlavors) == 0 && !workload.IsElasticWorkload(wl)
+	return elasticity.Queue{HasAdmissionChecks: len(cq.AdmissionChecks) > 0, HasTopology: len(cq.TASFlavors) > 0}.LetsCountsMove(wl)
 }
 
 // InitialCounts returns the counts to admit the Workload with, or nil for those of its spec.

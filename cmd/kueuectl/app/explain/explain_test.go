@@ -39,6 +39,11 @@ func TestStateAndWait(t *testing.T) {
 		return run
 	}
 	admitted := newWorkload().ReserveQuotaAt(utiltestingapi.MakeAdmission("cq").Obj(), time.Now()).AdmittedAt(true, time.Now()).Obj()
+	waitsFor := func(kind diagnosis.Kind) *kueue.Workload {
+		wl := admitted.DeepCopy()
+		wl.Status.Conditions = append(wl.Status.Conditions, metav1.Condition{Type: tekton.WaitingCondition, Status: metav1.ConditionTrue, Reason: string(kind)})
+		return wl
+	}
 	for name, tc := range map[string]struct {
 		facts facts
 		state string
@@ -52,8 +57,8 @@ func TestStateAndWait(t *testing.T) {
 		"no queue":          {facts{run: pending().Obj(), workload: newWorkload().Obj(), queue: &diagnosis.Queue{}}, "Queued", diagnosis.MissingQueue},
 		"unreadable queue":  {facts{run: pending().Obj(), workload: newWorkload().Obj()}, "Queued", diagnosis.Quota},
 		"running":           {facts{run: newRun().Obj(), workload: admitted}, "Running", ""},
-		"cannot start":      {facts{run: pending().Obj(), workload: admitted, events: said(diagnosis.ReasonCannotStart, "")}, "Queued", diagnosis.Blocked},
-		"resizing":          {facts{run: newRun().Obj(), workload: admitted, events: said(diagnosis.ReasonResizing, "")}, "Running", diagnosis.Draining},
+		"cannot start":      {facts{run: pending().Obj(), workload: waitsFor(diagnosis.Blocked)}, "Queued", diagnosis.Blocked},
+		"resizing":          {facts{run: newRun().Obj(), workload: waitsFor(diagnosis.Draining)}, "Running", diagnosis.Draining},
 		"blocked no more":   {facts{run: newRun().Obj(), workload: admitted, events: said(diagnosis.ReasonBlocked, "")}, "Running", ""},
 		"deactivated":       {facts{run: newRun().Obj(), workload: newWorkload().Active(false).Obj()}, "Paused", diagnosis.Deactivated},
 		"being cancelled":   {facts{run: newRun().SpecStatus(tektonv1.PipelineRunSpecStatusCancelled).Obj()}, "Stopping", ""},
@@ -87,6 +92,8 @@ func TestMembersOfATask(t *testing.T) {
 	listed := tektonv1.TaskRunStatusFields{Steps: []tektonv1.StepState{{Name: "step"}}}
 	hasRun := tektonv1.TaskRunStatusFields{Steps: []tektonv1.StepState{{Name: "step", ContainerState: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}}
 	retried := tektonv1.TaskRunStatusFields{Steps: hasRun.Steps, RetriesStatus: tektonv1.RetriesStatus{{}}}
+	stopped := said(diagnosis.ReasonInterrupted, "")
+	stopped[0].Related = &corev1.ObjectReference{Name: "a-pod"}
 	resuming := facts{pods: gated, topUps: topUp(elasticapi.TopUpResume)}
 	for name, tc := range map[string]struct {
 		facts         facts
@@ -96,7 +103,7 @@ func TestMembersOfATask(t *testing.T) {
 		"between waves":            {facts: facts{}, state: running, detail: "1 running, 2 held"},
 		"one lacks quota":          {facts: facts{topUps: topUp("ready")}, state: waiting, detail: "1 waiting, 1 running, 1 held, needs cpu=1"},
 		"a retry's Pod":            {facts: facts{pods: gated}, first: retried, state: held, detail: "3 held"},
-		"interrupted":              {facts: facts{pods: gated, events: said(diagnosis.ReasonInterrupted, "Pod a-pod was stopped")}, state: interrupted, detail: "1 interrupted, 2 held"},
+		"interrupted":              {facts: facts{pods: gated, events: stopped}, state: interrupted, detail: "1 interrupted, 2 held"},
 		"gated, and never stopped": {facts: resuming, first: listed, state: waiting, detail: "1 waiting, 2 held, needs cpu=1"},
 		"after the event is gone":  {facts: resuming, first: hasRun, state: interrupted, detail: "1 interrupted, 2 held, needs cpu=1"},
 	} {

@@ -3,7 +3,6 @@ package explain
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -125,60 +124,61 @@ func (f *facts) waits() []diagnosis.Finding {
 	case wl == nil:
 		return []diagnosis.Finding{f.beforeSizing()}
 	}
-	// Kueue has taken the quota back from a run that Tekton cannot update, or does not end.
-	if event := f.lastWord(); event.Reason == diagnosis.ReasonBlocked && workload.IsOnHold(wl) || event.Reason == diagnosis.ReasonNotEnded {
-		return []diagnosis.Finding{{Kind: diagnosis.Blocked, Cause: event.Message}}
+	waits, admitted := f.details(), plan.Admitted(wl)
+	// The condition has the manager's verdict. Details of the same kind say it task by task, with the remedy apart.
+	recorded, found := diagnosis.Recorded(wl)
+	if found && (recorded.Kind == diagnosis.Blocked || !slices.ContainsFunc(waits, func(wait diagnosis.Finding) bool { return wait.Kind == recorded.Kind })) {
+		if !admitted {
+			waits = nil
+		}
+		waits = slices.Insert(waits, 0, recorded)
 	}
-	var waits []diagnosis.Finding
-	switch {
-	case !plan.Admitted(wl):
-		waits = append(waits, diagnosis.OfRun(wl, f.queue))
-	case dispatch.AwaitsWorker(run):
-		waits = append(waits, diagnosis.Finding{Kind: diagnosis.AdmissionChecks, Cause: run.Status.GetCondition(apis.ConditionSucceeded).GetMessage()})
-	default:
-		for i := range f.topUps {
-			if topUp := &f.topUps[i]; !workload.HasQuotaReservation(topUp) {
-				podSet := &topUp.Spec.PodSets[0]
-				refusal := cmp.Or(meta.FindStatusCondition(topUp.Status.Conditions, kueue.WorkloadQuotaReserved), &metav1.Condition{}).Message
-				waits = append(waits, diagnosis.OfTask(wl, f.queue, string(podSet.Name), podSet.Count, sizing.Requests(podSet), refusal))
+	if !admitted || dispatch.AwaitsWorker(run) {
+		// These would stop the run later.
+		for _, obstacle := range f.queue.Obstacles(wl) {
+			if !slices.ContainsFunc(waits, func(wait diagnosis.Finding) bool { return wait.String() == obstacle.String() }) {
+				waits = append(waits, obstacle)
 			}
-		}
-		// Only the manager knows of these.
-		hasGatedPod := slices.ContainsFunc(f.pods, func(pod corev1.Pod) bool { return plan.IsGated(&pod) })
-		switch event := f.lastWord(); {
-		case event.Reason == diagnosis.ReasonResizing, event.Reason == diagnosis.ReasonWaitingForPod && hasGatedPod:
-			waits = append(waits, diagnosis.Finding{Kind: diagnosis.Draining, Cause: event.Message})
-		case event.Reason != diagnosis.ReasonBlocked && event.Reason != diagnosis.ReasonCannotStart:
-		case run.IsPending() || hasGatedPod:
-			waits = append(waits, diagnosis.Finding{Kind: diagnosis.Blocked, Cause: event.Message})
-		}
-		return waits
-	}
-	// The rest would stop the run later.
-	for _, obstacle := range f.queue.Obstacles(wl) {
-		if !slices.Contains(waits, obstacle) {
-			waits = append(waits, obstacle)
 		}
 	}
 	return waits
 }
 
-// beforeSizing goes by the manager's last event, because a run with no Workload has no other record.
+// details returns what the Workload, its top-ups and its queue show by themselves. That is all there is while the manager is down.
+func (f *facts) details() (waits []diagnosis.Finding) {
+	switch {
+	case !plan.Admitted(f.workload):
+		return []diagnosis.Finding{diagnosis.OfRun(f.workload, f.queue)}
+	case dispatch.AwaitsWorker(f.run):
+		return []diagnosis.Finding{{Kind: diagnosis.AdmissionChecks, Cause: f.run.Status.GetCondition(apis.ConditionSucceeded).GetMessage()}}
+	}
+	obstacles := f.queue.Obstacles(f.workload)
+	for i := range f.topUps {
+		if topUp := &f.topUps[i]; !workload.HasQuotaReservation(topUp) {
+			podSet := elastic.Asked(topUp)
+			refusal := cmp.Or(meta.FindStatusCondition(topUp.Status.Conditions, kueue.WorkloadQuotaReserved), &metav1.Condition{}).Message
+			waits = append(waits, diagnosis.OfTaskAmong(f.workload, obstacles, string(podSet.Name), podSet.Count, sizing.Requests(podSet), refusal))
+		}
+	}
+	return waits
+}
+
+// beforeSizing goes by the reason of the manager's last event, because a run with no Workload has no other record.
 func (f *facts) beforeSizing() diagnosis.Finding {
-	switch event := f.lastWord(); {
+	switch event := f.lastWaitEvent(); {
 	case event.Reason == "":
 		return diagnosis.Finding{Kind: diagnosis.Blocked, Cause: "Kueue has not sized the run yet", Remedy: "if that lasts, see that its manager is running"}
 	case event.Reason == diagnosis.ReasonResolving:
 		return diagnosis.Finding{Kind: diagnosis.Resolvers, Cause: event.Message, Remedy: "if that lasts, see that they are running"}
-	case strings.HasPrefix(event.Reason, "CouldntGet"):
+	case event.Reason == tektonv1.PipelineRunReasonCouldntGetPipeline.String() || event.Reason == tektonv1.PipelineRunReasonCouldntGetTask.String():
 		return diagnosis.Finding{Kind: diagnosis.MissingReference, Cause: event.Message, Remedy: "make the reference resolve before Kueue gives up, which it does after two minutes"}
 	default:
 		return diagnosis.Finding{Kind: diagnosis.Blocked, Cause: event.Message}
 	}
 }
 
-// lastWord returns the manager's last event about the run's waits, or an empty one.
-func (f *facts) lastWord() *corev1.Event {
+// lastWaitEvent returns the manager's last event about the run's waits, or an empty one.
+func (f *facts) lastWaitEvent() *corev1.Event {
 	return cmp.Or(f.latest(func(event *corev1.Event) bool {
 		return event.InvolvedObject.UID == f.run.UID && diagnosis.IsWaitEvent(event)
 	}), &corev1.Event{})
@@ -200,25 +200,20 @@ func (f *facts) latest(match func(*corev1.Event) bool) (found *corev1.Event) {
 	return found
 }
 
-var preemptorUID = regexp.MustCompile(`\(UID: ([^,]+),`)
-
 // preemptor returns who last took the run's quota, or a part of it, or "".
 func (f *facts) preemptor() string {
 	if f.workload == nil {
 		return ""
 	}
+	reason, message := elasticapi.ReasonPartiallyPreempted, ""
 	if preempted := meta.FindStatusCondition(f.workload.Status.Conditions, kueue.WorkloadPreempted); preempted != nil && preempted.Status == metav1.ConditionTrue {
-		if match := preemptorUID.FindStringSubmatch(preempted.Message); match != nil && f.names[types.UID(match[1])] != "" {
-			return fmt.Sprintf("%s. %s", f.names[types.UID(match[1])], preempted.Message)
-		}
-		return preempted.Message
+		reason, message = kueue.WorkloadPreempted, preempted.Message
 	}
-	event := f.latest(func(event *corev1.Event) bool { return event.Reason == elasticapi.ReasonPartiallyPreempted })
-	switch {
-	case event == nil:
-		return ""
-	case event.Related != nil && f.names[event.Related.UID] != "":
-		return fmt.Sprintf("%s. %s", f.names[event.Related.UID], event.Message)
+	event := cmp.Or(f.latest(func(event *corev1.Event) bool {
+		return event.Reason == reason && event.InvolvedObject.UID == f.workload.UID
+	}), &corev1.Event{})
+	if message = cmp.Or(message, event.Message); event.Related != nil && f.names[event.Related.UID] != "" {
+		return fmt.Sprintf("%s. %s", f.names[event.Related.UID], message)
 	}
-	return event.Message
+	return message
 }

@@ -22,7 +22,6 @@ import (
 	"sigs.k8s.io/kueue/cmd/kueuectl/app/clientgetter"
 	"sigs.k8s.io/kueue/cmd/kueuectl/app/flags"
 	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/runclient"
-	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 )
 
@@ -111,12 +110,7 @@ func tabulate(ctx context.Context, r *reader, runs []unstructured.Unstructured, 
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(runs[i].Object, run); err != nil {
 			return nil, fmt.Errorf("reading PipelineRun %s: %w", runs[i].GetName(), err)
 		}
-		f := r.factsOf(ctx, run)
-		// Its Pods tell whether that still holds.
-		if f.lastWord().Reason == diagnosis.ReasonBlocked && !run.IsDone() {
-			r.readChildren(ctx, f)
-		}
-		e, kind, reason := explain(f), none, none
+		e, kind, reason := explain(r.factsOf(ctx, run)), none, none
 		if len(e.Waits) > 0 {
 			kind, reason = string(e.Waits[0].Kind), e.Waits[0].String()
 		}

@@ -3,7 +3,6 @@ package explain
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -11,9 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
@@ -53,7 +54,7 @@ func (f *facts) taskNames() []string {
 			names = append(names, task.Name)
 		}
 	} else if f.workload != nil {
-		for _, podSet := range f.workload.Spec.PodSets[1:] {
+		for _, podSet := range taskquota.TaskPodSets(f.workload.Spec.PodSets) {
 			names = append(names, string(podSet.Name))
 		}
 	}
@@ -71,14 +72,14 @@ func (f *facts) tasks() []Task {
 func (f *facts) task(name string) Task {
 	t := Task{Name: name, State: notDue, Members: map[string]int32{}}
 	if f.workload != nil {
-		if podSet := utilpodset.FindPodSetByName(f.workload.Spec.PodSets[1:], kueue.PodSetReference(name)); podSet != nil {
+		if podSet := utilpodset.FindPodSetByName(taskquota.TaskPodSets(f.workload.Spec.PodSets), kueue.PodSetReference(name)); podSet != nil {
 			t.Requests = sizing.Requests(podSet)
 		}
 	}
 	var asked int32
 	for i := range f.topUps {
-		if topUp := &f.topUps[i]; string(topUp.Spec.PodSets[0].Name) == name && !workload.HasQuotaReservation(topUp) {
-			asked = topUp.Spec.PodSets[0].Count
+		if topUp := &f.topUps[i]; string(elastic.Asked(topUp).Name) == name && !workload.HasQuotaReservation(topUp) {
+			asked = elastic.Asked(topUp).Count
 			t.Lacks = sizing.Times(t.Requests, asked)
 		}
 	}
@@ -123,7 +124,7 @@ func (f *facts) memberState(taskRun *tektonv1.TaskRun) string {
 			continue
 		}
 		stopped := f.latest(func(event *corev1.Event) bool {
-			return event.Reason == diagnosis.ReasonInterrupted && strings.HasPrefix(event.Message, "Pod "+pod.Name+" ")
+			return event.Reason == diagnosis.ReasonInterrupted && event.Related != nil && event.Related.Name == pod.Name
 		})
 		// The event expires. A gated Pod has started no step, so a step that has a state is an earlier Pod's.
 		hasRun := slices.ContainsFunc(taskRun.Status.Steps, func(step tektonv1.StepState) bool { return step.ContainerState != corev1.ContainerState{} })

@@ -7,6 +7,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
@@ -36,11 +37,11 @@ type taskReport struct {
 
 func newReport(title string, preview *pipelinerun.Preview, queue *diagnosis.Queue) *report {
 	wl := preview.Workload
-	r := &report{title: title, workload: wl, queue: queue, own: sizing.PodRequests(&wl.Spec.PodSets[0].Template.Spec)}
+	r := &report{title: title, workload: wl, queue: queue, own: sizing.PodRequests(&taskquota.OwnPodSet(wl.Spec.PodSets).Template.Spec)}
 	skipped := sizing.Skipped(preview.Tasks)
 	var weights []corev1.ResourceList
 	for _, task := range preview.Tasks {
-		podSet := utilpodset.FindPodSetByName(preview.PodSets[1:], kueue.PodSetReference(task.Name))
+		podSet := utilpodset.FindPodSetByName(taskquota.TaskPodSets(preview.PodSets), kueue.PodSetReference(task.Name))
 		t := taskReport{Task: task, requests: sizing.Requests(podSet), skipped: skipped.Has(task.Name)}
 		if task.Spec != nil && !t.skipped {
 			pods, known := sizing.Pods(task.PipelineTask)
@@ -58,7 +59,7 @@ func newReport(title string, preview *pipelinerun.Preview, queue *diagnosis.Queu
 	}
 	// A task that is skipped stands in the way only if admission asks for it.
 	r.obstacles = slices.DeleteFunc(queue.Obstacles(wl), func(found diagnosis.Finding) bool {
-		return skipped.Has(found.Task) && ptr.Equal(utilpodset.FindPodSetByName(wl.Spec.PodSets[1:], kueue.PodSetReference(found.Task)).InitialCount, new(int32(0)))
+		return skipped.Has(found.Task) && ptr.Equal(utilpodset.FindPodSetByName(taskquota.TaskPodSets(wl.Spec.PodSets), kueue.PodSetReference(found.Task)).InitialCount, new(int32(0)))
 	})
 	return r
 }

@@ -2,7 +2,6 @@ package pipelinerun
 
 import (
 	"context"
-	"slices"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -15,6 +14,8 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
@@ -24,15 +25,9 @@ import (
 // This file takes over what the external controller tekton-kueue left. Its Workload has the layout
 // of RunOnly under another name, so it is kept as it is, with its quota and its place in line.
 
-const tektonKueuePodSet = "pod-set-1"
-
-func isInherited(wl *kueue.Workload) bool {
-	return wl != nil && wl.Spec.PodSets[0].Name == tektonKueuePodSet
-}
-
 // mayBeOurs is the filter on the runs that are watched.
 func mayBeOurs(run client.Object) bool {
-	return isManaged(run) || jobframework.QueueNameForObject(run) != ""
+	return runs.IsManaged(run) || jobframework.QueueNameForObject(run) != ""
 }
 
 // adopt marks a run of tekton-kueue's as managed, which wakes it again.
@@ -48,33 +43,21 @@ func (r *Reconciler) adopt(ctx context.Context, run *tektonv1.PipelineRun, wl *k
 		return true, nil
 	})
 	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
-		r.event(run, r.memoOf(run), corev1.EventTypeWarning, reasonBlocked, "Cannot take the run over from tekton-kueue; correct or delete it: "+err.Error())
+		r.reporter.Record(run, corev1.EventTypeWarning, diagnosis.ReasonBlocked, "Cannot take the run over from tekton-kueue; correct or delete it: "+err.Error())
 	}
 	return client.IgnoreNotFound(err)
 }
 
 func (r *Reconciler) leftByTektonKueue(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload) (bool, error) {
 	if wl != nil {
-		return isInherited(wl) && !workloadfinish.IsFinished(wl), nil
+		return runs.IsInherited(wl) && !workloadfinish.IsFinished(wl), nil
 	}
 	// Its webhook may have held a run that its controller never saw. That looks like one
 	// that its owner holds, so it is taken only by a Kueue that is set up to replace tekton-kueue.
-	if configured, _ := tekton.ParseReservation(r.policy.Reservation); configured != tekton.RunOnly || !run.IsPending() || jobframework.QueueNameForObject(run) == "" {
+	if configured, _ := tekton.ParseReservation(r.observer.Policy.Reservation); configured != tekton.RunOnly || !run.IsPending() || jobframework.QueueNameForObject(run) == "" {
 		return false, nil
 	}
 	var namespace corev1.Namespace
 	err := r.client.Get(ctx, client.ObjectKey{Name: run.Namespace}, &namespace)
 	return err == nil && (r.namespaces == nil || r.namespaces.Matches(labels.Set(namespace.Labels))), client.IgnoreNotFound(err)
-}
-
-// hasUnheldPods reports whether tasks from before the adoption still run. They lack the label, so the plan does not see them.
-func (r *Reconciler) hasUnheldPods(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload) (bool, error) {
-	if !isInherited(wl) || run.IsPending() || plan.Over(run) {
-		return false, nil
-	}
-	var pods corev1.PodList
-	err := r.client.List(ctx, &pods, client.InNamespace(run.Namespace), client.MatchingLabels{pipeline.PipelineRunLabelKey: run.Name}, client.UnsafeDisableDeepCopy)
-	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
-		return tektonOwner(&pod, pipeline.TaskRunControllerName) != nil && !isManaged(&pod) && plan.UsesQuota(&pod, r.clock.Now())
-	}), err
 }

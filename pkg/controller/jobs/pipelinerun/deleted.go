@@ -3,7 +3,6 @@ package pipelinerun
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -12,18 +11,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
-// lostPodInterval is how often to look at Pods that are stopping. One on a lost node causes no event when it stops counting.
-const lostPodInterval = 5 * time.Second
-
 // stillUsesQuota reports whether a run that is gone has task Pods left. Its Workload keeps their quota until they have stopped.
 func (r *Reconciler) stillUsesQuota(ctx context.Context, req ctrl.Request) (bool, error) {
-	workloads, err := listWorkloads(ctx, r.client, req.NamespacedName)
+	workloads, err := runs.ListWorkloads(ctx, r.client, req.NamespacedName)
 	if err != nil {
 		return false, err
 	}
@@ -37,14 +34,14 @@ func (r *Reconciler) stillUsesQuota(ctx context.Context, req ctrl.Request) (bool
 
 // hasLivePods finds the Pods by the UID of the Workload's run, whose name may be another run's by now.
 func (r *Reconciler) hasLivePods(ctx context.Context, wl *kueue.Workload) (bool, error) {
-	owner := tektonOwner(wl, gvk.Kind)
+	owner := runs.Owner(wl, runs.GVK.Kind)
 	if owner == nil || elastic.Held(wl) == nil {
 		return false, nil
 	}
 	var pods corev1.PodList
 	err := r.client.List(ctx, &pods, client.InNamespace(wl.Namespace), client.MatchingLabels{pipeline.PipelineRunUIDLabelKey: string(owner.UID)}, client.UnsafeDisableDeepCopy)
 	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
-		return tektonOwner(&pod, pipeline.TaskRunControllerName) != nil && plan.UsesQuota(&pod, r.clock.Now())
+		return runs.Owner(&pod, pipeline.TaskRunControllerName) != nil && plan.UsesQuota(&pod, r.clock.Now())
 	}), err
 }
 
@@ -52,7 +49,7 @@ func (r *Reconciler) hasLivePods(ctx context.Context, wl *kueue.Workload) (bool,
 func (r *Reconciler) releaseEarlierRuns(ctx context.Context, run *tektonv1.PipelineRun, workloads []kueue.Workload) (lingers bool, err error) {
 	for i := range workloads {
 		wl := &workloads[i]
-		if owner := tektonOwner(wl, gvk.Kind); owner == nil || owner.UID == run.UID {
+		if owner := runs.Owner(wl, runs.GVK.Kind); owner == nil || owner.UID == run.UID {
 			continue
 		}
 		uses, err := r.hasLivePods(ctx, wl)

@@ -1,7 +1,7 @@
 // Package pipelinerun queues Tekton PipelineRuns, with one PodSet per pipeline task.
 //
-// This package reads and writes the API. The packages below it do the rest: settings parses
-// annotations, resolve finds Pipelines and Tasks, sizing computes PodSets, plan decides which
-// tasks start and how much quota is kept, and dispatch decides what a hub does about a run on a worker.
+// This package has the job, the webhook and the reconciler. One pass of the reconciler goes through these packages:
+// observe gathers the run's state, size gives it PodSets, plan decides which tasks start and how much quota is kept,
+// apply makes the writes, and report says what the run waits for. On a hub, dispatch decides and multikueue writes.
 // keps/4167-tekton-pipelinerun has the design.
 package pipelinerun

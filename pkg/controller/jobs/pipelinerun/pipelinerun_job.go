@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
@@ -22,22 +22,23 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	"sigs.k8s.io/kueue/pkg/podset"
 	"sigs.k8s.io/kueue/pkg/util/api"
-	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 )
-
-var gvk = tektonv1.SchemeGroupVersion.WithKind(pipeline.PipelineRunControllerName)
 
 // PipelineRun presents a run, its Workload and the plan for them to the job framework.
 //
@@ -47,17 +48,25 @@ type PipelineRun struct {
 	run *tektonv1.PipelineRun
 	// view, if set, is the run as the framework is to see it.
 	view     *tektonv1.PipelineRun
-	isChild  bool
 	workload *kueue.Workload
 	plan     plan.Plan
 	// reservation is recorded on the Workload, so that a change of the default leaves the run as it is.
 	reservation tekton.Reservation
+	// queuedAt is the place in line of a child run's parent, or nil.
+	queuedAt *metav1.Time
+	// hasHintFields says that the Workload can have the gated fields. Otherwise it gets the annotations that stand for them.
+	hasHintFields bool
 	// gone says that only finalizers are left to remove.
 	gone bool
-	// canStart returns an error while starting the run is not safe.
-	canStart func(context.Context) error
-	// constructed says that the framework set out to create the Workload or to change its spec.
-	constructed bool
+	// cannotStart says why starting the run is not safe, or is nil.
+	cannotStart error
+}
+
+func newJob(state *plan.State, decided *plan.Plan, policy settings.Policy) *PipelineRun {
+	return &PipelineRun{
+		run: state.Run, workload: state.Workload, plan: *decided, reservation: state.Reservation,
+		hasHintFields: policy.Elastic && !dispatch.IsRemote(state.Run), gone: state.Run.DeletionTimestamp != nil && decided.Ended,
+	}
 }
 
 var (
@@ -72,28 +81,9 @@ var (
 // NewJob returns an empty PipelineRun.
 func NewJob() jobframework.GenericJob { return &PipelineRun{run: &tektonv1.PipelineRun{}} }
 
-func isManaged(object client.Object) bool {
-	_, found := object.GetLabels()[tekton.HoldTasksLabel]
-	return found
-}
-
-func waitsForOwner(run *tektonv1.PipelineRun) bool {
-	return run.IsPending() && run.Labels[tekton.HoldTasksLabel] == tekton.HoldTasksOwnerPending &&
-		!metav1.HasAnnotation(run.ObjectMeta, tekton.ReleasedByOwnerAnnotation)
-}
-
-// tektonOwner returns the object's controller if that is of the given Tekton kind.
-func tektonOwner(object client.Object, kind string) *metav1.OwnerReference {
-	owner := metav1.GetControllerOfNoCopy(object)
-	if owner == nil || schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() != (schema.GroupKind{Group: gvk.Group, Kind: kind}) {
-		return nil
-	}
-	return owner
-}
-
 func (j *PipelineRun) Object() client.Object { return cmp.Or(j.view, j.run) }
 
-func (j *PipelineRun) GVK() schema.GroupVersionKind { return gvk }
+func (j *PipelineRun) GVK() schema.GroupVersionKind { return runs.GVK }
 
 // IsTopLevel gives a child run a Workload of its own.
 func (j *PipelineRun) IsTopLevel() bool { return true }
@@ -139,21 +129,14 @@ func (j *PipelineRun) Load(context.Context, client.Client, *types.NamespacedName
 	return j.gone, nil
 }
 
-// errStartRefused marks an answer from the API server that the same request will get again.
-var errStartRefused = errors.New("the run cannot be started")
-
-func startRefused(err error) error {
-	return fmt.Errorf("%w, because the API server refuses to update it; create it again: %w", errStartRefused, err)
-}
-
 // Run lets Tekton start the run. Its spec is immutable, so each Pod is placed later, when it is ungated.
 func (j *PipelineRun) Run(ctx context.Context, c client.Client, wl *kueue.Workload, _ []podset.PodSetInfo, recorder events.EventRecorder, message string) error {
-	if err := j.canStart(ctx); err != nil {
-		return err
+	if j.cannotStart != nil {
+		return j.cannotStart
 	}
-	started, err := replaceSpecStatus(ctx, c, j.run, tektonv1.PipelineRunSpecStatusPending, "")
-	if isRefusal(err) {
-		return startRefused(err)
+	started, err := runs.ReplaceSpecStatus(ctx, c, j.run, tektonv1.PipelineRunSpecStatusPending, "")
+	if runs.IsRefusal(err) {
+		return failure.StartRefused(err)
 	}
 	if started {
 		metrics.RunWait.WithLabelValues(string(wl.Status.Admission.ClusterQueue)).Observe(time.Since(j.run.CreationTimestamp.Time).Seconds())
@@ -181,66 +164,57 @@ func (j *PipelineRun) Stop(context.Context, client.Client, []podset.PodSetInfo, 
 func (j *PipelineRun) ForEach(visit func(runtime.Object)) { visit(j.run) }
 
 func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.Client, _ events.EventRecorder, labelKeys, annotationKeys sets.Set[string]) (*kueue.Workload, error) {
-	j.constructed = true
 	wl, err := jobframework.ConstructWorkload(ctx, c, j, labelKeys, annotationKeys)
 	if err != nil {
 		return nil, err
 	}
 	if dispatch.HubUID(j.run) != "" {
 		// The hub finds and watches the Workload by these.
-		wl.Name = workloadName(j.run)
+		wl.Name = runs.WorkloadName(j.run)
 		metav1.SetMetaDataLabel(&wl.ObjectMeta, kueue.MultiKueueOriginLabel, j.run.Labels[kueue.MultiKueueOriginLabel])
 	}
 	if dispatch.IsRemote(j.run) {
 		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.AllChecksAnnotation, "true")
 	}
-	own := &wl.Spec.PodSets[0]
 	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, tekton.ReservationAnnotation, string(j.reservation))
-	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, elasticapi.OwnTopUpsAnnotation, "true")
-	hints.SetFinalRequests(wl)
-	hints.SetPods(wl, own.Name, len(sizing.Assistants(own)))
+	// The PodSets are the plan's, which must stay as they are.
+	wl.Spec.PodSets = slices.Clone(wl.Spec.PodSets)
+	own := taskquota.OwnPodSet(wl.Spec.PodSets)
+	own.PodsPerMember = new(int32(len(sizing.Assistants(own))))
+	wl.Spec.OwnTopUps, wl.Spec.FinalRequests, wl.Spec.QueuedAt = new(true), new(true), j.queuedAt
 	if j.workload != nil {
-		// The framework copies only the new spec into this object, and writes it.
-		utilmaps.Copy(&j.workload.Annotations, wl.Annotations)
-		plan.MarkResize(j.workload)
+		// The parent may have ended since.
+		wl.Spec.QueuedAt = cmp.Or(j.workload.Spec.QueuedAt, j.queuedAt)
 	}
-	if parent := tektonOwner(j.run, gvk.Kind); j.isChild && parent != nil {
-		workloads, err := listWorkloads(ctx, c, client.ObjectKey{Namespace: j.run.Namespace, Name: parent.Name})
-		if err != nil || len(workloads.Items) == 0 {
-			return wl, err
-		}
-		hints.SetQueuedAt(wl, hints.QueuedAt(&workloads.Items[0]).Time)
+	if !j.hasHintFields {
+		elastic.MoveHintsToAnnotations(wl)
 	}
 	return wl, nil
 }
 
 func (j *PipelineRun) ListChildWorkloads(ctx context.Context, c client.Client, key types.NamespacedName) (*kueue.WorkloadList, error) {
-	return listWorkloads(ctx, c, key)
-}
-
-func listWorkloads(ctx context.Context, c client.Reader, run types.NamespacedName) (*kueue.WorkloadList, error) {
-	var workloads kueue.WorkloadList
-	return &workloads, c.List(ctx, &workloads, client.InNamespace(run.Namespace), jobframework.OwnerReferenceIndexFieldMatcher(gvk, run.Name))
+	return runs.ListWorkloads(ctx, c, key)
 }
 
 // FindMatchingWorkloads reports an outdated Workload as one to delete. The framework then updates it in place if it holds no quota.
-func (j *PipelineRun) FindMatchingWorkloads(ctx context.Context, c client.Client, _ events.EventRecorder) (*kueue.Workload, []*kueue.Workload, error) {
-	if j.workload == nil {
-		return nil, nil, nil
-	}
-	if equivalent, err := j.EquivalentToWorkload(ctx, c, j.workload); err != nil || !equivalent {
-		return nil, []*kueue.Workload{j.workload}, err
+func (j *PipelineRun) FindMatchingWorkloads(context.Context, client.Client, events.EventRecorder) (*kueue.Workload, []*kueue.Workload, error) {
+	if j.workload != nil && !j.matches(j.workload) {
+		return nil, []*kueue.Workload{j.workload}, nil
 	}
 	return j.workload, nil, nil
 }
 
-// EquivalentToWorkload accepts any Workload that holds quota. The plan says when that must be given up.
 func (j *PipelineRun) EquivalentToWorkload(_ context.Context, _ client.Client, wl *kueue.Workload) (bool, error) {
+	return j.matches(wl), nil
+}
+
+// matches accepts any Workload that holds quota. The plan says when that must be given up.
+func (j *PipelineRun) matches(wl *kueue.Workload) bool {
 	if workload.HasQuotaReservation(wl) || wl.DeletionTimestamp != nil || plan.Over(j.run) {
-		return true, nil
+		return true
 	}
 	return equality.Semantic.DeepEqual(wl.Spec.PodSets, j.plan.PodSets) && wl.Spec.QueueName == jobframework.QueueName(j) &&
-		ptr.Equal(wl.Spec.MaximumExecutionTimeSeconds, jobframework.MaximumExecutionTimeSeconds(j)), nil
+		ptr.Equal(wl.Spec.MaximumExecutionTimeSeconds, jobframework.MaximumExecutionTimeSeconds(j))
 }
 
 func (j *PipelineRun) EnsureWorkloadOwnedByAllMembers(ctx context.Context, c client.Client, _ events.EventRecorder, wl *kueue.Workload) error {

@@ -25,7 +25,10 @@ import (
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/installation"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/keepspec"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/multikueue"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/timeouts"
@@ -46,7 +49,7 @@ type Webhook struct {
 	client client.Client
 	// api reads a child run's parent, which may be too new for the cache.
 	api                        client.Reader
-	cluster                    *cluster
+	installation               *installation.Reader
 	policy                     settings.Policy
 	disabled                   bool
 	manageJobsWithoutQueueName bool
@@ -65,21 +68,21 @@ func SetupWebhook(mgr ctrl.Manager, opts ...jobframework.Option) error {
 	w := &Webhook{
 		client:                     mgr.GetClient(),
 		api:                        mgr.GetAPIReader(),
-		cluster:                    &cluster{api: mgr.GetAPIReader(), clock: options.Clock},
+		installation:               installation.NewReader(mgr.GetAPIReader(), options.Clock),
 		policy:                     policyOf(options),
 		disabled:                   options.NoopWebhook,
 		manageJobsWithoutQueueName: options.ManageJobsWithoutQueueName,
 		namespaceSelector:          options.ManagedJobsNamespaceSelector,
 		defaultQueueExists:         options.Queues.DefaultLocalQueueExist,
 	}
-	logs := jobframework.WebhookLogConstructor(gvk, options.RoleTracker)
+	logs := jobframework.WebhookLogConstructor(runs.GVK, options.RoleTracker)
 	if err := ctrl.NewWebhookManagedBy(mgr, &tektonv1.PipelineRun{}).WithValidator(w).WithLogConstructor(logs).Complete(); err != nil {
 		return err
 	}
 	server := mgr.GetWebhookServer()
 	if _, registered := server.WebhookMux().Handler(&http.Request{URL: &url.URL{Path: mutatePath}}); registered != mutatePath {
 		server.Register(mutatePath, &admission.Webhook{Handler: w, LogConstructor: logs})
-		server.Register(keepspec.Path, &admission.Webhook{Handler: keepspec.Handler(w.cluster.tektonConfig), LogConstructor: logs})
+		server.Register(keepspec.Path, &admission.Webhook{Handler: keepspec.Handler(w.installation.TektonConfig), LogConstructor: logs})
 	}
 	return nil
 }
@@ -108,7 +111,7 @@ func (w *Webhook) Handle(ctx context.Context, req admission.Request) admission.R
 // mutate sees a run when it is created, and when one that waits for its owner is released or given a queue.
 func (w *Webhook) mutate(ctx context.Context, run *tektonv1.PipelineRun, created bool) error {
 	job := &PipelineRun{run: run}
-	if !created && isManaged(run) {
+	if !created && runs.IsManaged(run) {
 		if run.Spec.Status == "" && !w.disabled {
 			job.Suspend()
 			metav1.SetMetaDataAnnotation(&run.ObjectMeta, tekton.ReleasedByOwnerAnnotation, "true")
@@ -133,7 +136,7 @@ func (w *Webhook) mutate(ctx context.Context, run *tektonv1.PipelineRun, created
 		job.Suspend()
 	}
 	if created {
-		return errors.Join(w.setManagedBy(ctx, run), w.extendTimeouts(ctx, run))
+		return errors.Join(multikueue.SetManagedBy(ctx, w.client, w.api, run), w.extendTimeouts(ctx, run))
 	}
 	return nil
 }
@@ -146,7 +149,7 @@ func (w *Webhook) extendTimeouts(ctx context.Context, run *tektonv1.PipelineRun)
 	run.Spec.Timeouts = cmp.Or(run.Spec.Timeouts, &tektonv1.TimeoutFields{})
 	if run.Spec.Timeouts.Pipeline == nil {
 		// Tekton's own webhook may come after this one.
-		tektonConfig, err := w.cluster.tektonConfig(ctx)
+		tektonConfig, err := w.installation.TektonConfig(ctx)
 		if err != nil {
 			return err
 		}
@@ -162,7 +165,7 @@ func (w *Webhook) manages(ctx context.Context, run *tektonv1.PipelineRun) (bool,
 		return false, nil
 	}
 	// A child inherits the label, and is queued like its parent even if the namespace has changed since.
-	if kin, _, err := readKinship(ctx, w.api, run); err != nil || kin != noChild && isManaged(run) {
+	if kin, _, err := runs.ReadKinship(ctx, w.api, run); err != nil || kin != runs.NoChild && runs.IsManaged(run) {
 		return true, err
 	}
 	// Kueue leaves a job alone whose owner it queues, but no owner's quota covers a run's tasks.
@@ -184,7 +187,7 @@ func (w *Webhook) manages(ctx context.Context, run *tektonv1.PipelineRun) (bool,
 }
 
 func (w *Webhook) ValidateCreate(ctx context.Context, run *tektonv1.PipelineRun) (admission.Warnings, error) {
-	if w.disabled || !isManaged(run) {
+	if w.disabled || !runs.IsManaged(run) {
 		return nil, nil
 	}
 	errs := jobframework.ValidateJobOnCreate(&PipelineRun{run: run})
@@ -198,10 +201,10 @@ func (w *Webhook) ValidateCreate(ctx context.Context, run *tektonv1.PipelineRun)
 		}
 	}
 	// A child's annotations are its parent's.
-	if kin, _, err := readKinship(ctx, w.api, run); err != nil || kin != noChild {
+	if kin, _, err := runs.ReadKinship(ctx, w.api, run); err != nil || kin != runs.NoChild {
 		return nil, cmp.Or(err, invalid(run, errs))
 	}
-	errs = append(errs, w.validateRoute(ctx, run)...)
+	errs = append(errs, multikueue.ValidateRoute(ctx, w.client, run)...)
 	errs = append(errs, settingsErrs...)
 	if tasks != nil {
 		errs = append(errs, runSettings.CheckTasks(tasks)...)
@@ -214,14 +217,14 @@ func (w *Webhook) ValidateCreate(ctx context.Context, run *tektonv1.PipelineRun)
 
 func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.PipelineRun) (admission.Warnings, error) {
 	// The adoption of a run that is under way must not fail on what the run was created with.
-	if !isManaged(old) && !old.IsPending() {
+	if !runs.IsManaged(old) && !old.IsPending() {
 		return nil, nil
 	}
-	if w.disabled || !isManaged(old) {
+	if w.disabled || !runs.IsManaged(old) {
 		return w.ValidateCreate(ctx, run)
 	}
 	var errs field.ErrorList
-	if !isManaged(run) || run.Labels[tekton.HoldTasksLabel] != old.Labels[tekton.HoldTasksLabel] {
+	if !runs.IsManaged(run) || run.Labels[tekton.HoldTasksLabel] != old.Labels[tekton.HoldTasksLabel] {
 		errs = append(errs, field.Forbidden(labelsPath.Key(tekton.HoldTasksLabel),
 			"is immutable, because it keeps the run's tasks within their quota; cancel or delete the run instead"))
 	}
@@ -231,7 +234,7 @@ func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.Pipelin
 		errs = append(errs, jobframework.ValidateJobOnUpdate(&PipelineRun{run: old}, &PipelineRun{run: run}, w.defaultQueueExists)...)
 		errs = append(errs, jobframework.ValidateQueueName(run)...)
 		if jobframework.QueueNameForObject(old) != jobframework.QueueNameForObject(run) {
-			errs = append(errs, w.validateRoute(ctx, run)...)
+			errs = append(errs, multikueue.ValidateRoute(ctx, w.client, run)...)
 		}
 	}
 	for _, key := range sets.List(sets.KeySet(old.Annotations).Insert(slices.Collect(maps.Keys(run.Annotations))...)) {
@@ -264,5 +267,5 @@ func invalid(run *tektonv1.PipelineRun, errs field.ErrorList) error {
 	if len(errs) == 0 {
 		return nil
 	}
-	return apierrors.NewInvalid(gvk.GroupKind(), run.Name, errs)
+	return apierrors.NewInvalid(runs.GVK.GroupKind(), run.Name, errs)
 }

@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/size"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
@@ -25,17 +25,12 @@ type Preview struct {
 
 // NewPreview sizes the resolver's run. The context must carry Tekton's configuration, and only the client's scheme is used.
 func NewPreview(ctx context.Context, c client.Client, resolver *resolve.Resolver, policy settings.Policy, limitRanges []corev1.LimitRange, wantsSlot bool) (*Preview, error) {
-	s := newSizer(resolver, policy, tektonOwner(resolver.Run, gvk.Kind) != nil)
-	s.reservation, _ = policy.ReservationFor(&s.settings)
-	tasks, podSets, err := s.size(ctx, sizing.Environment{LimitRanges: limitRanges}, func(string) bool { return false })
+	tasks, podSets, state, err := size.Preview(ctx, resolver, policy, sizing.Environment{LimitRanges: limitRanges})
 	if err != nil {
 		return nil, err
 	}
-	state := &plan.State{Run: resolver.Run, Sized: podSets, Reservation: s.reservation, WantsSlot: wantsSlot}
-	if s.reservation == tekton.RunOnly {
-		state.Sized = sizing.RunOnlyPodSets(resolver.Run, &s.settings)
-	}
-	job := &PipelineRun{run: resolver.Run, reservation: s.reservation, plan: plan.Decide(state)}
+	state.WantsSlot = wantsSlot
+	job := newJob(state, new(plan.Decide(state)), policy)
 	wl, err := job.ConstructComposableWorkload(ctx, c, nil, nil, nil)
 	return &Preview{Tasks: tasks, PodSets: podSets, Workload: wl}, err
 }

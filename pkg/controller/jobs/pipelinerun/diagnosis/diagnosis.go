@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
@@ -52,7 +53,7 @@ func (k Kind) Passes() bool {
 	return k == Quota || k == AdmissionChecks || k == Draining || k == Resolvers
 }
 
-// The reasons of the events that kueuectl reads.
+// The reasons of some events on a run.
 const (
 	ReasonResolving     = "ResolvingReferences"
 	ReasonInterrupted   = "Interrupted"
@@ -81,6 +82,14 @@ func (f Finding) String() string {
 		return f.Cause
 	}
 	return f.Cause + "; " + f.Remedy
+}
+
+// Recorded returns the wait that the manager has put in the Workload's condition, and whether there is one. Its cause includes the remedy.
+func Recorded(wl *kueue.Workload) (Finding, bool) {
+	if condition := meta.FindStatusCondition(wl.Status.Conditions, tekton.WaitingCondition); condition != nil {
+		return Finding{Kind: Kind(condition.Reason), Cause: condition.Message}, true
+	}
+	return Finding{}, false
 }
 
 // HeldByOwner is the wait of a run that was created Pending.
@@ -119,8 +128,13 @@ func OfRun(wl *kueue.Workload, queue *Queue) Finding {
 
 // OfTask says why Pods of an admitted run's task have no quota. The refusal is the scheduler's message, if it has given one.
 func OfTask(wl *kueue.Workload, queue *Queue, task string, pods int32, requests corev1.ResourceList, refusal string) Finding {
+	return OfTaskAmong(wl, queue.Obstacles(wl), task, pods, requests, refusal)
+}
+
+// OfTaskAmong is OfTask for a caller that has found the Workload's obstacles once, for all its tasks.
+func OfTaskAmong(wl *kueue.Workload, obstacles []Finding, task string, pods int32, requests corev1.ResourceList, refusal string) Finding {
 	wait := fmt.Sprintf("Task %q waits for quota in LocalQueue %s: %d Pod(s) with %s", task, wl.Spec.QueueName, pods, Amounts(requests))
-	for _, found := range queue.Obstacles(wl) {
+	for _, found := range obstacles {
 		if found.Task == task || found.Task == "" && found.Kind != TooLarge {
 			return Finding{Kind: found.Kind, Task: task, Cause: wait + ". " + found.Cause, Remedy: found.Remedy}
 		}

@@ -19,6 +19,8 @@ import (
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/elasticity"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
@@ -47,7 +49,7 @@ func (q *Queue) obstacles(wl *kueue.Workload, counts func(*kueue.PodSet) bool) [
 	before := len(found)
 	for i := range wl.Spec.PodSets {
 		if podSet := &wl.Spec.PodSets[i]; counts(podSet) {
-			found = append(found, q.podObstacles(podSet, i == 0)...)
+			found = append(found, q.podObstacles(podSet, i == taskquota.OwnIndex)...)
 		}
 	}
 	if len(found) > before {
@@ -157,9 +159,9 @@ func (q *Queue) misfit(name kueue.ResourceFlavorReference, podSet *kueue.PodSet,
 	return ""
 }
 
-// admissionCount returns how many Pods admission asks for. A queue with admission checks takes no top-ups, and so needs all.
+// admissionCount returns how many Pods admission asks for. Where counts cannot move, that is all of them.
 func (q *Queue) admissionCount(wl *kueue.Workload, podSet *kueue.PodSet) int32 {
-	if checks := q.Cluster.Spec.AdmissionChecksStrategy; checks != nil && len(checks.AdmissionChecks) > 0 {
+	if !elasticity.QueueOf(q.Cluster, q.Flavors).LetsCountsMove(wl) {
 		return elastic.Remaining(wl, podSet)
 	}
 	return min(elastic.Remaining(wl, podSet), ptr.Deref(podSet.InitialCount, podSet.Count))

@@ -12,6 +12,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/pkg/util/api"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
@@ -22,7 +23,7 @@ func Copy(inlined *tektonv1.PipelineRun, origin string) *tektonv1.PipelineRun {
 	remote.GenerateName = inlined.GenerateName
 	delete(remote.Annotations, corev1.LastAppliedConfigAnnotation)
 	delete(remote.Labels, tekton.RemoteLabel)
-	// The worker's webhook sets it again, which shows that the run is queued there.
+	// The worker's webhook sets the hold label again, which shows that the run is queued there.
 	delete(remote.Labels, tekton.HoldTasksLabel)
 	metav1.SetMetaDataLabel(&remote.ObjectMeta, kueue.MultiKueueOriginLabel, origin)
 	metav1.SetMetaDataAnnotation(&remote.ObjectMeta, tekton.DispatchedFromAnnotation, fmt.Sprintf("%s/%s", inlined.Name, inlined.UID))
@@ -48,7 +49,7 @@ func Pending(cluster, message string) tektonv1.PipelineRunStatus {
 func Mirror(s *State) tektonv1.PipelineRunStatus {
 	cluster := Cluster(s.Run)
 	status := *s.Remote.Status.DeepCopy()
-	// With its Tasks inlined, this would be most of what the hub stores.
+	// The worker's pipeline spec has its Tasks inlined, and would be most of what the hub stores.
 	status.PipelineSpec, status.ObservedGeneration = nil, 0
 	if condition := status.GetCondition(apis.ConditionSucceeded); condition == nil || condition.Reason == tektonv1.PipelineRunReasonPending.String() {
 		status.Conditions = Pending(cluster, "Starting on worker "+cluster).Conditions
@@ -61,8 +62,10 @@ func Mirror(s *State) tektonv1.PipelineRunStatus {
 	if s.Pauses() && metav1.HasAnnotation(wl.ObjectMeta, tekton.PausedByHubAnnotation) && !workload.HasQuotaReservation(wl) {
 		status.Annotations[tekton.DrainedAnnotation] = "true"
 	}
+	// A worker with an earlier release writes only the annotation.
+	recorded, _ := diagnosis.Recorded(wl)
 	for i := range status.Conditions {
-		if wait, condition := wl.Annotations[tekton.WaitsForAnnotation], &status.Conditions[i]; wait != "" && condition.Type == apis.ConditionSucceeded {
+		if wait, condition := cmp.Or(recorded.Cause, wl.Annotations[tekton.WaitsForAnnotation]), &status.Conditions[i]; wait != "" && condition.Type == apis.ConditionSucceeded {
 			condition.Message = api.TruncateConditionMessage(fmt.Sprintf("%s. On worker %s: %s", condition.Message, cluster, wait))
 		}
 	}

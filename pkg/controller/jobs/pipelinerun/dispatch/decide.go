@@ -139,3 +139,12 @@ func startOver(s *State) Step {
 	}
 	return Evict
 }
+
+// HubPlan returns the plan for a hub's Workload. The state must be that of the run without its status, since its tasks use a worker's quota.
+func HubPlan(run *tektonv1.PipelineRun, s *plan.State) plan.Plan {
+	return plan.Plan{
+		PodSets: plan.PodSets(s), Active: UsesWorkerQuota(run) && s.Workload != nil, Ended: plan.Over(run),
+		// The worker has its own timeout for Pods that do not get ready.
+		PodsReady: Cluster(run) != "",
+	}
+}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/podset"
@@ -29,7 +30,7 @@ func (p *planner) assistants() []*corev1.Pod {
 // fitAssistants makes room for the assistants as they are, and ties the run to the nodes that they
 // are on. Their volumes may exist only there, so a paused run must come back to the same flavor.
 func (p *planner) fitAssistants() {
-	own := &p.PodSets[0]
+	own := taskquota.OwnPodSet(p.PodSets)
 	for i, pod := range p.assistants() {
 		counted := p.Reservation != tekton.RunOnly
 		if counted && i == len(sizing.Assistants(own)) {
@@ -53,27 +54,27 @@ func (p *planner) fitAssistants() {
 // startAssistants ungates the assistants, and reports whether tasks can follow them to their nodes.
 func (p *planner) startAssistants() bool {
 	const who = "the affinity assistant"
-	reserved := sizing.Assistants(&p.Workload.Spec.PodSets[0])
+	reserved := sizing.Assistants(taskquota.OwnPodSet(p.Workload.Spec.PodSets))
 	placed := true
 	for i, pod := range p.assistants() {
-		placement, _ := p.placement(0, true)
+		placement := p.placement(taskquota.OwnIndex)
 		switch {
 		case i >= len(reserved):
-			p.noteMisfit(0, who, "holds no quota")
+			p.noteMisfit(taskquota.OwnIndex, who, "holds no quota")
 			placed = false
 		case IsGated(pod):
 			if problem := cmp.Or(exceeds(pod, &reserved[i]), p.contradicts(pod, placement)); problem != "" {
-				p.noteMisfit(0, who, problem)
+				p.noteMisfit(taskquota.OwnIndex, who, problem)
 				placed = false
 			} else {
 				p.Ungate = append(p.Ungate, Ungating{Pod: pod, Placement: placement})
 			}
 		case !utilmaps.Contains(pod.Spec.NodeSelector, placement.NodeSelector):
 			placed = false
-			if p.changes(0) {
+			if p.changes(taskquota.OwnIndex) {
 				p.Resize = cmp.Or(p.Resize, who+" is on the nodes of another flavor")
 			} else if pod.DeletionTimestamp == nil {
-				// No node selector can rule the new flavor out, so the assistant moves instead.
+				// A resize would not change the PodSet, and could get this flavor again. So the assistant is made anew, on this flavor.
 				p.Delete = append(p.Delete, pod)
 			}
 		}
@@ -81,22 +82,22 @@ func (p *planner) startAssistants() bool {
 	return placed
 }
 
-// placement returns where the PodSet's Pods go, and whether they may go there now. Pods that share
-// an assistant's node need the flavors of them all: a task's GPU, or the tolerations of a task that requests nothing.
-func (p *planner) placement(index int, assistantsPlaced bool) (podset.PodSetInfo, bool) {
+// placement returns where the PodSet's Pods go. Pods that share an assistant's node get the node selectors and
+// tolerations of their whole group, because that node must suit each of them, such as the one task that needs a GPU.
+func (p *planner) placement(index int) podset.PodSetInfo {
 	podSets := p.Workload.Spec.PodSets
 	placement := p.Placements[index]
 	if !sizing.SharesAssistantNode(&podSets[index]) {
-		return placement, true
+		return placement
 	}
 	placement.NodeSelector = maps.Clone(placement.NodeSelector)
 	placement.Tolerations = slices.Clone(placement.Tolerations)
 	for i := range podSets {
 		stillToRun := podSets[i].Downscale != nil && elastic.Remaining(p.Workload, &podSets[i]) > 0
 		if sizing.SharesAssistantNode(&podSets[i]) && (p.Placements[i].Count > 0 || stillToRun) {
-			// Flavors of different resource groups that contradict each other leave the Pod with its own.
+			// If the node selectors of two flavors conflict, the Pod keeps that of its own.
 			_ = placement.Merge(podset.PodSetInfo{NodeSelector: p.Placements[i].NodeSelector, Tolerations: p.Placements[i].Tolerations})
 		}
 	}
-	return placement, assistantsPlaced
+	return placement
 }

@@ -32,7 +32,13 @@ func onDemandRun() *State {
 func (s *State) hold(task string, count, busy, idle int32) elastic.Holding {
 	for _, h := range elastic.Holdings(s.Workload) {
 		if string(h.Name) == task {
-			h.Count, h.BusyCount, h.IdleCount = &count, positive(busy), positive(idle)
+			h.Count, h.BusyCount, h.IdleCount = &count, nil, nil
+			if busy > 0 {
+				h.BusyCount = &busy
+			}
+			if idle > 0 {
+				h.IdleCount = &idle
+			}
 			return h
 		}
 	}
@@ -60,7 +66,7 @@ func TestDecideOnDemand(t *testing.T) {
 			s.addTaskRun(taskRun(name).Held())
 		}
 	}
-	tooLargeToBorrow := func(s *State) {
+	tooLargeToSponsor := func(s *State) {
 		s.Workload.Spec.PodSets[1].Template.Spec.Containers[0].Resources = testingrun.Requests("cpu=1 memory=1")
 		ready(s, "a")
 	}
@@ -74,12 +80,12 @@ func TestDecideOnDemand(t *testing.T) {
 		setup func(*State)
 		want  string
 	}{
-		"a loan is recorded first": {func(s *State) { ready(s, "a") }, "admit:big=1/1/0"},
-		"and then used":            {func(s *State) { ready(s, "a"); s.hold("big", 1, 1, 0) }, "release:a"},
-		"what the loan does not cover is asked for": {
+		"a guest is recorded first": {func(s *State) { ready(s, "a") }, "admit:big=1/1/0"},
+		"and then used":             {func(s *State) { ready(s, "a"); s.hold("big", 1, 1, 0) }, "release:a"},
+		"what the sponsor's quota does not cover is asked for": {
 			func(s *State) { ready(s, "m-0", "m-1", "m-2", "m-3"); s.hold("big", 1, 1, 0) }, "release:m-0 release:m-1 ask:m=2",
 		},
-		"a loan is of one Pod under a quota of pods": {
+		"a sponsor takes one guest under a quota of pods": {
 			func(s *State) { ready(s, "m-0", "m-1"); s.hold("big", 1, 1, 0); s.CountsPods = true }, "release:m-0 ask:m=1",
 		},
 		"a task with another placement does not borrow": {func(s *State) {
@@ -93,19 +99,19 @@ func TestDecideOnDemand(t *testing.T) {
 		"a borrower that has finished is worth no write at once": {
 			func(s *State) { s.addTaskRun(taskRun("a").Done()); s.hold("big", 1, 1, 0) }, "later:big=1/0/1",
 		},
-		"the lender's turn moves its borrowers out": {
+		"the sponsor's turn moves its guests out": {
 			func(s *State) { running(s, "a"); ready(s, "big"); s.hold("big", 1, 1, 0) }, "ask:a=1 active",
 		},
-		"a skipped lender stays until its borrowers end, and lends no more": {func(s *State) {
+		"a skipped sponsor stays until its guests end, and takes no more": {func(s *State) {
 			running(s, "a")
 			ready(s, "z")
 			s.hold("big", 1, 1, 0)
 			s.Run.Status.SkippedTasks = []tektonv1.SkippedTask{{Name: "big"}}
 		}, "ask:z=1 active"},
-		"a fold marks its quota busy in the same write": {func(s *State) { tooLargeToBorrow(s); s.addTopUp(0, true) }, "admit:a=1/1/0,big=1/0/1"},
+		"a fold marks its quota busy in the same write": {func(s *State) { tooLargeToSponsor(s); s.addTopUp(0, true) }, "admit:a=1/1/0,big=1/0/1"},
 		"a top-up that is not needed is dropped":        {func(s *State) { s.addTopUp(0, false) }, "drop:a"},
-		"a run keeps its reservation for a moment":      {func(s *State) { tooLargeToBorrow(s); s.addTopUp(0, false) }, ""},
-		"and then gives it back":                        {func(s *State) { tooLargeToBorrow(s); s.addTopUp(time.Minute, false) }, "admit: wait:a"},
+		"a run keeps its reservation for a moment":      {func(s *State) { tooLargeToSponsor(s); s.addTopUp(0, false) }, ""},
+		"and then gives it back":                        {func(s *State) { tooLargeToSponsor(s); s.addTopUp(time.Minute, false) }, "admit: wait:a"},
 		"a shrink takes idle quota at once":             {func(s *State) { s.hold("big", 1, 0, 1).RequestShrink(0, now) }, "admit:"},
 		"a shrink stops as many Pods as it asks for": {
 			func(s *State) { shrink(s); running(s, "m-0", "m-1", "m-2", "m-3") }, "withdraw:m-3 withdraw:m-2 active",
@@ -115,7 +121,7 @@ func TestDecideOnDemand(t *testing.T) {
 			running(s, "m-0", "m-1", "m-2", "m-3")
 			s.TaskPods[0].DeletionTimestamp = &metav1.Time{Time: now}
 		}, "withdraw:m-3 active"},
-		"a lender that shrinks still covers its loan": {func(s *State) {
+		"a sponsor that shrinks still covers its guests": {func(s *State) {
 			s.Settings.Interruptible, s.Workload.Spec.PodSets[2].InitialCount = []string{"m"}, new(int32(1))
 			s.hold("big", 0, 0, 0)
 			s.hold("m", 4, 1, 0).RequestShrink(3, now)

@@ -12,6 +12,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 	"sigs.k8s.io/kueue/pkg/podset"
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
@@ -63,7 +64,7 @@ func (s *State) admit() {
 		{Type: kueue.WorkloadAdmitted, Status: metav1.ConditionTrue},
 	}
 	for _, podSet := range wl.Spec.PodSets {
-		count := podSet.Count - reclaimed(wl.Status.ReclaimablePods, podSet.Name)
+		count := elastic.Remaining(wl, &podSet)
 		wl.Status.Admission.PodSetAssignments = append(wl.Status.Admission.PodSetAssignments, kueue.PodSetAssignment{Name: podSet.Name, Count: &count})
 		s.Placements = append(s.Placements, podset.PodSetInfo{Name: podSet.Name, Count: count, NodeSelector: map[string]string{"pool": "a"}})
 	}

@@ -84,14 +84,14 @@ func reasonOf(status *tektonv1.TaskRunStatus) string {
 func (p *planner) stop(pod *corev1.Pod) {
 	start, deadline := pod.Status.StartTime, pod.Spec.ActiveDeadlineSeconds
 	if start == nil {
-		// No kubelet has taken it up, so it has no log, and a deadline would not apply.
+		// No kubelet has taken the Pod up, so it has no log to keep, and a deadline would not stop it.
 		p.Delete = append(p.Delete, pod)
 		return
 	}
 	if age := max(1, int64(p.Now.Sub(start.Time).Seconds())); deadline == nil || *deadline > age {
 		p.Stop = append(p.Stop, Stopping{Pod: pod, DeadlineSeconds: age})
 	} else if p.elapsed(start.Add(time.Duration(*deadline)*time.Second), timeToStop(pod)) {
-		// Its node does not answer.
+		// The Pod is still there after its deadline, so its node does not answer.
 		p.Delete = append(p.Delete, pod)
 	}
 }

@@ -10,16 +10,16 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/podset"
-	"sigs.k8s.io/kueue/pkg/workload"
-	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
-	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
 // ManagedByLabel is how Tekton finds its Pods. It does not see one that lacks the label.
 const ManagedByLabel = "app.kubernetes.io/managed-by"
+
+// PollInterval is how often to look at Pods whose end causes no event for their run.
+const PollInterval = 5 * time.Second
 
 // Ungating lets a Pod be scheduled where its quota is.
 type Ungating struct {
@@ -80,98 +80,35 @@ type Plan struct {
 func Over(run *tektonv1.PipelineRun) bool { return run.IsDone() || run.DeletionTimestamp != nil }
 
 // Admitted reports whether the Workload allows new tasks to start.
-func Admitted(wl *kueue.Workload) bool {
-	return !revoked(wl) && workload.IsAdmitted(wl) && !workloadevict.IsEvicted(wl)
-}
-
-// revoked reports whether the quota is gone, or is about to go, without waiting for the Pods.
-func revoked(wl *kueue.Workload) bool {
-	return wl == nil || wl.DeletionTimestamp != nil || !workload.IsActive(wl) || workloadfinish.IsFinished(wl)
-}
+func Admitted(wl *kueue.Workload) bool { return elasticity.Admitted(wl) }
 
 type planner struct {
 	*State
 	Plan
 	tasks tasks
-
-	// next is the Workload with the plan's own copy of the admission. These three are set only if it has quota.
-	next   *kueue.Workload
-	shares []*share
-	lender *share
-	// loan is what the lender's borrowers request together.
-	loan map[corev1.ResourceName]int64
 	// starved says that nothing of the run is running, and that a task has found no quota.
 	starved bool
-	yields  bool
 }
 
 // Decide returns what to do about the state.
 func Decide(s *State) Plan {
 	p := &planner{State: s, tasks: groupTasks(s)}
-	p.yields = p.yieldsToChild()
 	p.checkOverdue()
 	p.observePods()
 	p.sizePodSets()
 	p.stopTasks()
-	if s.Workload != nil && workload.HasQuotaReservation(s.Workload) {
-		p.shareQuota()
-	} else {
-		p.askForQuota()
-	}
-	p.reclaim()
+	p.divideQuota()
 	p.failRefusedTaskRuns()
 	p.noteAwaitedPods()
 	p.restartClocks()
 	p.enforceTimeouts()
 	p.checkPodsReady()
+	p.observeUnlabelledPods()
 	if p.PodSets != nil {
 		// Last, because the steps above pair these PodSets with the Workload's by position.
 		sizing.Order(p.PodSets)
 	}
 	return p.Plan
-}
-
-// proceeds reports whether tasks may start.
-func (p *planner) proceeds() bool {
-	return Admitted(p.Workload) && !p.over() && p.Placements != nil && !reservedForEarlierSize(p.Workload)
-}
-
-// shareQuota decides what to release, lend, ask for and give back.
-func (p *planner) shareQuota() {
-	if reservedForEarlierSize(p.Workload) {
-		// The admission may not even list the same PodSets.
-		if !revoked(p.Workload) && !p.over() {
-			p.Resize = "it was admitted just as it was resized"
-		}
-		p.askForQuota()
-		return
-	}
-	p.listShares()
-	var assistantsPlaced bool
-	if p.proceeds() {
-		p.checkPodSets()
-		if p.Reservation == tekton.RunOnly {
-			p.startUncounted()
-			return
-		}
-		assistantsPlaced = p.startAssistants()
-	}
-	p.foldTopUps()
-	p.chargeLivePods()
-	if p.proceeds() {
-		p.assignOwnQuota()
-		p.lendIdleQuota()
-	}
-	p.askForQuota()
-	p.settleAdmission()
-	if p.proceeds() {
-		p.startTasks(assistantsPlaced)
-	}
-	if Admitted(p.Workload) && !p.Overdue {
-		for _, sh := range p.shares {
-			p.interrupt(sh)
-		}
-	}
 }
 
 func (p *planner) eachMember(visit func(*task, *member)) {
@@ -191,6 +128,14 @@ func (p *planner) observePods() {
 		}
 	}
 	p.Ended = p.over() && !p.Active
+}
+
+// observeUnlabelledPods keeps the run active. Such a Pod's end wakes no run, so the run looks again by itself.
+func (p *planner) observeUnlabelledPods() {
+	if p.HasUnlabelledPods {
+		p.Active = true
+		p.recheck(PollInterval)
+	}
 }
 
 // checkPodsReady does not let tasks that are not due, or that wait for quota, make a run look stuck.

@@ -1,132 +1,125 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
-	"time"
 
-	"k8s.io/utils/ptr"
+	corev1 "k8s.io/api/core/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	"sigs.k8s.io/kueue/fork/pkg/elastic"
-	"sigs.k8s.io/kueue/pkg/workload"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/elasticity"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 )
 
-func (t *task) unfinished() int32 { return t.count(func(m *member) bool { return !m.finished() }) }
+// This file describes a run to the package taskquota, and turns its answer into writes to TaskRuns and Pods.
 
-// need returns how many of the PodSet's count Pods the task may still use.
-func (t *task) need(count int32) int32 {
-	if t.listed || t.skipped {
-		return min(count, max(t.unfinished(), t.livePods()))
-	}
-	return count
+// Wait describes a ready task that has found no quota.
+type Wait struct {
+	Task string
+	Pods int32
+	// Requests is what each Pod needs.
+	Requests corev1.ResourceList
+	// Cause is the scheduler's message, if it has given one.
+	Cause string
 }
 
-// needOf is what the task, and those that borrow from it, may still use.
-func (p *planner) needOf(sh *share) int32 {
-	need := sh.task.need(sh.PodSet.Count)
-	if p.yields && !sh.moves || p.over() || p.Run.IsCancelled() {
-		need = min(need, max(sh.task.unfinished(), sh.task.livePods()))
-	}
-	return min(sh.PodSet.Count, need+sh.lent)
+// MayStall reports whether Decide needs State.Neighbors. Only a run whose own PodSet holds quota can be part of a stall.
+func MayStall(s *State) bool {
+	return Admitted(s.Workload) && len(sizing.Assistants(taskquota.OwnPodSet(s.Workload.Spec.PodSets)))+len(s.Settings.Requests) > 0 &&
+		slices.ContainsFunc(s.TopUps, func(topUp kueue.Workload) bool {
+			return s.Now.Sub(topUp.CreationTimestamp.Time) >= taskquota.StallPatience
+		})
 }
 
-// reclaim gives back what finished and skipped tasks no longer use.
-func (p *planner) reclaim() {
-	if p.Workload == nil || p.KeepsQuota {
-		return
-	}
-	shares, current := p.shares, p.Workload.Status.ReclaimablePods
-	if !workload.HasQuotaReservation(p.Workload) {
-		current = nil
-	}
-	if shares == nil {
-		for i := 1; i < len(p.Workload.Spec.PodSets); i++ {
-			podSet := &p.Workload.Spec.PodSets[i]
-			shares = append(shares, &share{Holding: elastic.Holding{PodSet: podSet}, task: p.tasks.get(string(podSet.Name))})
-		}
-	}
-	for _, sh := range shares {
-		// What was given back may belong to another Workload by now.
-		if count := max(sh.PodSet.Count-p.needOf(sh), reclaimed(current, sh.PodSet.Name)); count > 0 {
-			p.Reclaimable = append(p.Reclaimable, kueue.ReclaimablePod{Name: sh.PodSet.Name, Count: count})
-		}
-	}
-	// The counts above take the new admission for granted, and that is another write.
-	awaitsAdmission := p.Admission != nil && !p.AdmissionCanWait
-	// A task that held nothing is not worth a write until the run is about to queue again.
-	freesNothing := p.shares != nil && Admitted(p.Workload) && p.Resize == "" &&
-		!slices.ContainsFunc(shares, func(sh *share) bool { return !sh.free && p.needOf(sh) < p.held(sh) })
-	if awaitsAdmission || freesNothing {
-		p.Reclaimable = current
-	}
+func (p *planner) rules() taskquota.Rules {
+	return taskquota.Rules{FixedCounts: p.FixedCounts, CountsPods: p.CountsPods, NoPartialAdmission: p.NoPartialAdmission, KeepsQuota: p.KeepsQuota}
 }
 
-// childPatience is how long a child run may wait before it is taken not to fit.
-const childPatience = 3 * time.Second
-
-// yieldsToChild reports whether to give back the quota of tasks that are not
-// due. Parents that sat on it could leave their children none for ever.
-func (p *planner) yieldsToChild() bool {
-	return !p.ChildQueued.IsZero() && Admitted(p.Workload) && p.elapsed(p.ChildQueued, childPatience)
-}
-
-// kept returns how much of a task's quota the run goes on holding.
-func (p *planner) kept(sh *share) int32 {
-	held := min(p.allowed(sh), p.needOf(sh))
+// divideQuota decides what to start, to interrupt, to ask for and to give back.
+func (p *planner) divideQuota() {
+	outdated := p.Workload != nil && reservedForEarlierSize(p.Workload)
+	mayStart := Admitted(p.Workload) && !p.over() && p.Placements != nil && !outdated
+	var assistantsPlaced bool
 	switch {
-	case !sh.moves:
-		return held
-	case p.starved || p.yields || p.Resize != "" || !Admitted(p.Workload):
-		// Two runs that each sat on what the other waits for would wait for ever.
-		return min(held, sh.inUse())
-	case sh.FoldedTopUp != nil:
-		return min(held, max(sh.inUse(), ptr.Deref(sh.PodSet.InitialCount, sh.PodSet.Count)))
+	case outdated && !elasticity.Revoked(p.Workload) && !p.over():
+		p.Resize = "it was admitted just as it was resized"
+	case mayStart && p.Reservation == tekton.RunOnly:
+		p.checkPodSets()
+		p.startUncounted()
+	case mayStart:
+		p.checkPodSets()
+		assistantsPlaced = p.startAssistants()
 	}
-	return held
-}
-
-// settleAdmission works out the held, busy and idle counts, and whether the Workload must be told.
-func (p *planner) settleAdmission() {
-	var differs, urgent bool
-	for _, sh := range p.shares {
-		shrinking := sh.ReclaimTargetCount != nil
-		if sh.free || !sh.moves && !shrinking {
-			continue
-		}
-		// What will be held once finished tasks have been reclaimed.
-		held := p.held(sh)
-		if !p.KeepsQuota {
-			held = min(held, p.needOf(sh))
-		}
-		if kept := p.kept(sh); sh.excess == 0 && (shrinking || kept < held) {
-			sh.Lower(kept)
-			held, urgent = kept, true
-		}
-		busy := sh.inUse()
-		if p.interruptible(sh.task) {
-			busy = sh.lent
-		}
-		busy = min(busy, held, p.allowed(sh))
-		idle := max(0, held-sh.inUse())
-		wasBusy := min(ptr.Deref(sh.BusyCount, 0), held)
-		wasIdle := min(ptr.Deref(sh.IdleCount, 0), held-wasBusy)
-		sh.BusyCount, sh.IdleCount = positive(busy), positive(idle)
-
-		sh.unrecorded = sh.folded || busy > wasBusy
-		// Quota that has only fallen idle is usually needed again within moments.
-		urgent = urgent || sh.unrecorded || idle < wasIdle || busy+idle < wasBusy+wasIdle
-		differs = differs || busy != wasBusy || idle != wasIdle
+	result := taskquota.Decide(&taskquota.Request{
+		Rules: p.rules(), Now: p.Now, Workload: p.Workload, TopUps: p.TopUps, Neighbors: p.Neighbors, Tasks: p.describeTasks(mayStart),
+		Outdated: outdated, MayStart: mayStart, Requeues: p.Resize != "",
+		Ending: p.over() || p.Run.IsCancelled(), Ended: p.Ended, Active: p.Active, ChildQueued: p.ChildQueued,
+	})
+	p.Ask, p.Drop, p.Reclaimable, p.starved = result.Ask, result.Drop, result.Reclaimable, result.Starved
+	p.Admission, p.AdmissionCanWait = result.Admission, result.AdmissionCanWait
+	for _, wait := range result.Waits {
+		p.Waits = append(p.Waits, Wait(wait))
 	}
-	// With no live Pod, a run that must queue again gives up its whole admission.
-	leaves := !p.Active && (p.Resize != "" || !Admitted(p.Workload)) && !slices.ContainsFunc(p.shares, func(sh *share) bool { return len(sh.starting) > 0 })
-	if (urgent || differs) && !leaves && !revoked(p.Workload) && !p.Ended {
-		p.Admission, p.AdmissionCanWait = p.next.Status.Admission, !urgent
+	if result.Stalled {
+		p.Resize = "no task fits the queue beside what the waiting runs hold, and an older run goes first"
+	}
+	if result.RecheckAfter > 0 {
+		p.recheck(result.RecheckAfter)
+	}
+	for _, grant := range result.Grants {
+		p.startGranted(grant, assistantsPlaced)
+	}
+	if Admitted(p.Workload) && !p.Overdue {
+		for _, excess := range result.Excess {
+			p.interrupt(p.tasks.get(excess.Task), excess.Pods)
+		}
 	}
 }
 
-func positive(count int32) *int32 {
-	if count > 0 {
-		return &count
+func (t *task) counts() taskquota.Task {
+	return taskquota.Task{Live: t.livePods(), Unfinished: t.count(func(m *member) bool { return !m.finished() }), Complete: t.listed || t.skipped}
+}
+
+func (p *planner) describeTasks(mayStart bool) map[kueue.PodSetReference]taskquota.Task {
+	described := map[kueue.PodSetReference]taskquota.Task{}
+	for i := taskquota.FirstTask; p.Workload != nil && i < len(p.Workload.Spec.PodSets); i++ {
+		name := p.Workload.Spec.PodSets[i].Name
+		t := p.tasks.get(string(name))
+		counts := t.counts()
+		if counts.Interruptible = p.interruptible(t); mayStart && !p.Run.IsCancelled() {
+			counts.Next = p.nextMembers(t, i)
+		}
+		described[name] = counts
 	}
-	return nil
+	return described
+}
+
+// nextMembers returns the members that want a live Pod and lack one, those that are nearest to one first.
+func (p *planner) nextMembers(t *task, index int) (next []taskquota.Member) {
+	for _, m := range t.members {
+		switch {
+		case !m.wantsToRun():
+		case m.pending():
+			if p.Resize == "" && !Stops(p.Run, t.name) {
+				next = append(next, taskquota.Member{Name: m.name, State: taskquota.Pending})
+			}
+		case len(m.gated) > 0:
+			// A Pod that fits starts even if a resize is due. Otherwise two members that need different flavors would each cause a resize, for ever.
+			if p.misfitIn(index, m.gated[0]) == "" {
+				next = append(next, taskquota.Member{Name: m.name, State: taskquota.Gated, AvoidsSponsor: p.avoidsSponsor(m.gated[0])})
+			}
+		case slices.ContainsFunc(m.pods, func(pod *corev1.Pod) bool { return m.waitsForLostPod(pod, p.Now) }):
+		case len(m.live) == 0:
+			next = append(next, taskquota.Member{Name: m.name, State: taskquota.Released})
+		}
+	}
+	slices.SortStableFunc(next, func(a, b taskquota.Member) int { return cmp.Compare(a.State, b.State) })
+	return next
+}
+
+func (p *planner) avoidsSponsor(pod *corev1.Pod) bool {
+	sponsor, found := taskquota.Sponsor(p.Workload.Spec.PodSets)
+	return found && p.contradicts(pod, p.placement(sponsor)) != ""
 }

@@ -16,6 +16,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/podset"
@@ -37,16 +38,16 @@ func (p *planner) sizePodSets() {
 	switch {
 	case p.Workload != nil:
 		p.PodSets = clonePodSets(p.Workload.Spec.PodSets)
-		for i := 1; i < len(p.Sized); i++ {
-			if utilpodset.FindPodSetByName(p.PodSets[1:], p.Sized[i].Name) == nil {
+		for i := taskquota.FirstTask; i < len(p.Sized); i++ {
+			if utilpodset.FindPodSetByName(taskquota.TaskPodSets(p.PodSets), p.Sized[i].Name) == nil {
 				p.PodSets = append(p.PodSets, *p.Sized[i].DeepCopy())
 			}
 		}
 	case p.Sized != nil:
 		p.PodSets = clonePodSets(p.Sized)
-		// A Workload cannot be created with reclaimable Pods.
-		for i := 1; i < len(p.PodSets); i++ {
-			p.PodSets[i].Count = p.tasks.get(string(p.PodSets[i].Name)).need(p.PodSets[i].Count)
+		// A new Workload can have no reclaimablePods, so finished tasks are left out of its counts.
+		for i := taskquota.FirstTask; i < len(p.PodSets); i++ {
+			p.PodSets[i].Count = p.tasks.get(string(p.PodSets[i].Name)).counts().Need(p.PodSets[i].Count)
 			if initial := p.PodSets[i].InitialCount; initial != nil {
 				*initial = min(*initial, p.PodSets[i].Count)
 			}
@@ -54,8 +55,8 @@ func (p *planner) sizePodSets() {
 	default:
 		return
 	}
-	sizing.SetRunSlot(&p.PodSets[0], p.WantsSlot)
-	for i := 1; i < len(p.PodSets); i++ {
+	sizing.SetRunSlot(taskquota.OwnPodSet(p.PodSets), p.WantsSlot)
+	for i := taskquota.FirstTask; i < len(p.PodSets); i++ {
 		p.fitTask(&p.PodSets[i], p.tasks.get(string(p.PodSets[i].Name)))
 	}
 	p.fitAssistants()
@@ -69,7 +70,7 @@ func (p *planner) reserveReadyTask() {
 	ready := func(podSet *kueue.PodSet) bool {
 		return p.tasks.get(string(podSet.Name)).count((*member).wantsToRun) > 0
 	}
-	if p.Reservation != tekton.AllTasks && slices.ContainsFunc(p.PodSets[1:], func(podSet kueue.PodSet) bool { return ready(&podSet) }) {
+	if p.Reservation != tekton.AllTasks && slices.ContainsFunc(taskquota.TaskPodSets(p.PodSets), func(podSet kueue.PodSet) bool { return ready(&podSet) }) {
 		sizing.ReserveLargest(p.PodSets, ready)
 	}
 }
@@ -131,7 +132,7 @@ func (p *planner) checkPodSets() {
 	if len(p.PodSets) > len(current) {
 		p.Resize = fmt.Sprintf("the pipeline has gained the task %q", p.PodSets[len(current)].Name)
 	}
-	if _, hasSlot := current[0].Template.Spec.Containers[0].Resources.Requests[tekton.RunResource]; p.WantsSlot && !hasSlot && p.Run.IsPending() {
+	if _, hasSlot := taskquota.OwnPodSet(current).Template.Spec.Containers[0].Resources.Requests[tekton.RunResource]; p.WantsSlot && !hasSlot && p.Run.IsPending() {
 		p.Resize = fmt.Sprintf("the ClusterQueue now limits %s", tekton.RunResource)
 	}
 	if PausedByHub(p.Workload) {
@@ -140,27 +141,31 @@ func (p *planner) checkPodSets() {
 	if p.Frozen {
 		p.Resize = "it cannot be updated"
 	}
-	for _, sh := range p.shares {
-		t := sh.task
-		canTopUp := sh.moves && elastic.Remaining(p.Workload, sh.PodSet) > 0
-		if p.held(sh) == 0 && !canTopUp && t.count(func(m *member) bool { return m.wantsToRun() && !Stops(p.Run, t.name) }) > 0 {
-			p.Resize = cmp.Or(p.Resize, fmt.Sprintf("task %q is ready and holds no quota", sh.Name))
+	for i := taskquota.FirstTask; i < len(current); i++ {
+		t := p.tasks.get(string(current[i].Name))
+		if t.count((*member).wantsToRun) == 0 {
+			continue
+		}
+		canTopUp := p.rules().Moves(&current[i]) && elastic.Remaining(p.Workload, &current[i]) > 0
+		if p.rules().Held(p.Workload, i) == 0 && !canTopUp && !Stops(p.Run, t.name) {
+			p.Resize = cmp.Or(p.Resize, fmt.Sprintf("task %q is ready and holds no quota", t.name))
 		}
 		for _, m := range t.members {
 			if m.wantsToRun() && len(m.gated) > 0 {
-				p.noteMisfit(sh.index, fmt.Sprintf("task %q", sh.Name), p.misfitIn(sh, m.gated[0]))
+				p.noteMisfit(i, fmt.Sprintf("task %q", t.name), p.misfitIn(i, m.gated[0]))
 			}
 		}
 	}
 }
 
-// misfitIn judges a Pod's placement only once its task's flavor is settled.
-func (p *planner) misfitIn(sh *share, pod *corev1.Pod) string {
+// misfitIn judges a Pod against the PodSet at an index. It judges its placement only once the PodSet has a flavor.
+func (p *planner) misfitIn(index int, pod *corev1.Pod) string {
+	podSet := &p.Workload.Spec.PodSets[index]
 	var placement podset.PodSetInfo
-	if p.held(sh) > 0 && !sh.folded || sizing.SharesAssistantNode(sh.PodSet) {
-		placement, _ = p.placement(sh.index, true)
+	if p.rules().Held(p.Workload, index) > 0 || sizing.SharesAssistantNode(podSet) {
+		placement = p.placement(index)
 	}
-	return p.misfit(pod, sh.PodSet, placement)
+	return p.misfit(pod, podSet, placement)
 }
 
 // noteMisfit asks for a resize only if that would change the PodSet, or the run would be requeued for ever.

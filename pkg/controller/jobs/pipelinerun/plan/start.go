@@ -5,45 +5,41 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/constants"
 	"sigs.k8s.io/kueue/pkg/podset"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 )
 
-// startTasks releases TaskRuns and ungates Pods whose quota the Workload already shows as theirs.
-// Counting Pods is what prevents an overrun. Counting TaskRuns keeps their timeouts from starting early.
-func (p *planner) startTasks(assistantsPlaced bool) {
-	for _, sh := range p.shares {
-		placement, placeable := p.placement(sh.index, assistantsPlaced)
-		// A fold can be what makes room for any other task, by moving a borrower out.
-		if !placeable || sh.unrecorded || p.lender != nil && p.folds() && (sh == p.lender || len(sh.startingOnLoan) > 0) {
-			continue
+// startGranted releases a TaskRun or ungates its Pod. Both need a grant: the Pod so that it cannot
+// overrun the quota, and the TaskRun so that its timeout does not begin while it still waits.
+func (p *planner) startGranted(grant taskquota.Grant, assistantsPlaced bool) {
+	podSet := &p.Workload.Spec.PodSets[grant.Task]
+	placement := p.Placements[grant.Payer]
+	if sizing.SharesAssistantNode(podSet) {
+		if !assistantsPlaced {
+			return
 		}
-		for _, m := range sh.starting {
-			p.start(m, placement)
-		}
-		if len(sh.startingOnLoan) > 0 && !p.lender.unrecorded {
-			if !sizing.SharesAssistantNode(sh.PodSet) {
-				placement = p.Placements[p.lender.index]
-			}
-			placement.Labels = maps.Clone(placement.Labels)
-			utilmaps.Copy(&placement.Labels, map[string]string{constants.PodSetLabel: string(sh.Name)})
-			for _, m := range sh.startingOnLoan {
-				p.start(m, placement)
-			}
-		}
+		placement = p.placement(grant.Task)
 	}
+	if grant.Payer != grant.Task {
+		placement.Labels = maps.Clone(placement.Labels)
+		utilmaps.Copy(&placement.Labels, map[string]string{constants.PodSetLabel: string(podSet.Name)})
+	}
+	members := p.tasks.get(string(podSet.Name)).members
+	p.start(members[slices.IndexFunc(members, func(m *member) bool { return m.name == grant.Member })], placement)
 }
 
 func (p *planner) start(m *member, placement podset.PodSetInfo) {
 	switch {
-	case m.held():
+	case m.pending():
 		p.Release = append(p.Release, m.taskRun)
 	case len(m.gated) > 0:
 		placement.Annotations = maps.Clone(placement.Annotations)
@@ -53,9 +49,9 @@ func (p *planner) start(m *member, placement podset.PodSetInfo) {
 	}
 }
 
-// startUncounted is startTasks under RunOnly. Every Pod goes to the flavor of the run's own PodSet.
+// startUncounted starts the tasks of a RunOnly run, which need no grant. Every Pod goes to the flavor of the run's own PodSet.
 func (p *planner) startUncounted() {
-	placement := p.Placements[0]
+	placement := p.Placements[taskquota.OwnIndex]
 	placeable := func(who string, pod *corev1.Pod) bool {
 		problem := p.contradicts(pod, placement)
 		if problem != "" {
@@ -70,14 +66,14 @@ func (p *planner) startUncounted() {
 	}
 	released := map[*task]int32{}
 	p.eachMember(func(t *task, m *member) {
-		if m.wantsToRun() && !m.held() {
+		if m.wantsToRun() && !m.pending() {
 			released[t]++
 		}
 	})
 	p.eachMember(func(t *task, m *member) {
 		switch {
 		case !m.wantsToRun() || p.Run.IsCancelled():
-		case m.held():
+		case m.pending():
 			if t.name != "" && p.Resize == "" && !Stops(p.Run, t.name) && released[t] < cmp.Or(p.Settings.MaxParallel[t.name], math.MaxInt32) {
 				released[t]++
 				p.start(m, placement)

@@ -14,6 +14,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/podset"
 	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
@@ -38,7 +39,9 @@ type State struct {
 	TaskRuns   []tektonv1.TaskRun
 	TaskPods   []corev1.Pod
 	Assistants []corev1.Pod
-	// Reach has, for the claims of gated Pods, the nodes from which the volume can be reached.
+	// HasUnlabelledPods says that task Pods from before the run was adopted use quota. They are not among TaskPods.
+	HasUnlabelledPods bool
+	// Reach has, for the PersistentVolumeClaims of gated Pods, the nodes from which the volume can be reached.
 	Reach map[string]*corev1.NodeSelector
 
 	// EndDueSince is since when EndIsDue has been true, or zero.
@@ -80,7 +83,7 @@ func (m *member) wantsToRun() bool {
 	return m.taskRun != nil && !m.taskRun.IsDone() && !m.taskRun.IsCancelled() && m.taskRun.DeletionTimestamp == nil
 }
 
-func (m *member) held() bool { return m.wantsToRun() && m.taskRun.IsPending() }
+func (m *member) pending() bool { return m.wantsToRun() && m.taskRun.IsPending() }
 
 func (m *member) finished() bool { return m.taskRun != nil && !m.wantsToRun() && len(m.live) == 0 }
 
@@ -136,7 +139,7 @@ func groupTasks(s *State) tasks {
 	trustLabel := !overridesTaskLabel(s.Run)
 	for i := range s.TaskRuns {
 		taskRun := &s.TaskRuns[i]
-		// The label saves waiting for the run's status.
+		// Going by the label spares the wait for Tekton to list the TaskRun in the run's status.
 		if members[taskRun.Name] == nil && trustLabel {
 			add(taskRun.Labels[pipeline.PipelineTaskLabelKey], taskRun.Name)
 		} else if members[taskRun.Name] == nil {
@@ -163,7 +166,7 @@ func groupTasks(s *State) tasks {
 		ts.get(skipped.Name).skipped = true
 	}
 	for _, t := range ts {
-		// A fixed order makes a stale view choose the same members again. Shorter names first puts "-2" before "-10".
+		// With a fixed order, a plan that is made from a stale cache starts the same members as the one before. "-2" sorts before "-10".
 		slices.SortFunc(t.members, func(a, b *member) int { return cmp.Or(len(a.name)-len(b.name), cmp.Compare(a.name, b.name)) })
 	}
 	return ts
@@ -184,7 +187,7 @@ func Settled(s *State) func(task string) bool {
 	ts := groupTasks(s)
 	return func(name string) bool {
 		t := ts[name]
-		return t != nil && t.need(1) == 0
+		return t != nil && t.counts().Need(1) == 0
 	}
 }
 
@@ -197,7 +200,7 @@ func UnsizedTask(s *State) string {
 	}
 	for _, list := range [][]tektonv1.PipelineTask{spec.Tasks, spec.Finally} {
 		for i := range list {
-			if utilpodset.FindPodSetByName(s.Workload.Spec.PodSets[1:], kueue.PodSetReference(list[i].Name)) == nil {
+			if utilpodset.FindPodSetByName(taskquota.TaskPodSets(s.Workload.Spec.PodSets), kueue.PodSetReference(list[i].Name)) == nil {
 				return list[i].Name
 			}
 		}

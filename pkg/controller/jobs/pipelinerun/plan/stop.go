@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	utilcmp "sigs.k8s.io/kueue/pkg/util/cmp"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 )
@@ -54,17 +55,17 @@ func (p *planner) interruptiblePods(t *task) []*corev1.Pod {
 }
 
 // interrupt stops as many of a task's Pods as a shrink needs, counting those that are ending anyway.
-func (p *planner) interrupt(sh *share) {
-	pods := p.interruptiblePods(sh.task)
-	if more := int(sh.excess) - (int(sh.task.livePods()) - len(pods)); more > 0 {
+func (p *planner) interrupt(t *task, excess int32) {
+	pods := p.interruptiblePods(t)
+	if more := int(excess) - (int(t.livePods()) - len(pods)); more > 0 {
 		p.Withdraw = append(p.Withdraw, pods[:min(more, len(pods))]...)
 	}
 }
 
 func (p *planner) stopTasks() {
 	p.eachMember(func(t *task, m *member) {
-		// Tekton counts a held TaskRun as running, and would leave it behind or wait for it.
-		if m.held() && Stops(p.Run, t.name) || m.wantsToRun() && (len(m.live) == 0 && Over(p.Run) || p.Overdue) {
+		// Tekton counts a Pending TaskRun as running. It would wait for one for ever, or leave it behind.
+		if m.pending() && Stops(p.Run, t.name) || m.wantsToRun() && (len(m.live) == 0 && Over(p.Run) || p.Overdue) {
 			p.Cancel = append(p.Cancel, m.taskRun)
 		}
 		for _, pod := range m.pods {
@@ -76,7 +77,7 @@ func (p *planner) stopTasks() {
 			case m.canWithdraw(pod) && !hasStarted(pod) && !stepsMayRun(pod), p.canInterrupt(t, m, pod):
 				// A Pod that cannot be scheduled would never end, and would hold up the eviction for ever.
 				p.Withdraw = append(p.Withdraw, pod)
-			case revoked(p.Workload) || p.drainIsOver():
+			case elasticity.Revoked(p.Workload) || p.drainIsOver():
 				p.Delete = append(p.Delete, pod)
 			}
 		}

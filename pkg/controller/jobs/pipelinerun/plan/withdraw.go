@@ -42,10 +42,10 @@ func (p *planner) finishWithdrawal(t *task, m *member, pod *corev1.Pod) {
 			p.ForceDelete = append(p.ForceDelete, pod)
 		}
 	case wanted && (hasVerdict(pod) || stepsMayRun(pod) && !p.interruptible(t)):
-		// It got a node, or came to its end, between the two writes.
+		// The Pod got a node, or ended, after it was hidden and before it could be deleted.
 		p.Restore = append(p.Restore, Restoring{Pod: pod, ManagedBy: m.taskRun.Labels[ManagedByLabel]})
 	case wanted && ShowsPullBackOff(m.taskRun):
-		// Until Tekton has noticed, it may write the states of the steps again.
+		// Until Tekton has noticed that the Pod is hidden, it may write the states of the steps again.
 		hiddenAt, _ := time.Parse(time.RFC3339, pod.Annotations[tekton.WithdrawnAtAnnotation])
 		if reasonOf(&m.taskRun.Status) != pullFailed || p.elapsed(hiddenAt, tektonPatience) {
 			p.ClearSteps = append(p.ClearSteps, m.taskRun)

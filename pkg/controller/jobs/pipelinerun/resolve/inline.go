@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/kmap"
 	"knative.dev/pkg/kmeta"
+
 )
 
 // maxNesting stops Pipelines that refer to each other.
@@ -90,7 +91,7 @@ func (in *inliner) inlinePipeline(ctx context.Context, found *tektonv1.Pipeline,
 				err = in.inlineChild(ctx, task, vars, depth)
 			}
 			err = describe(err, tektonv1.PipelineRunReasonCouldntGetTask, fmt.Sprintf("task %q", task.Name))
-			// Going on would follow every path through a cycle.
+			// Stop at a permanent error. If that is a cycle of child pipelines, going on would follow every path through it.
 			if failure, ok := errors.AsType[*Error](err); ok && failure.Permanent {
 				return failure
 			}

@@ -18,7 +18,7 @@ func SecretNames(run *tektonv1.PipelineRun) ([]string, error) {
 	own.PipelineSpec = nil
 	vars := runVariables(run, "")
 	err := errors.Join(addPipelineSecrets(names, run.Spec.PipelineSpec, vars, run.Spec.Params), addSecrets(names, &own, vars))
-	// What is left of a variable is not known before its task runs.
+	// A name that still has a variable in it is not known before its task runs.
 	return slices.DeleteFunc(sets.List(names), func(name string) bool { return len(validation.IsDNS1123Subdomain(name)) > 0 }), err
 }
 
@@ -26,7 +26,7 @@ func addPipelineSecrets(names sets.Set[string], spec *tektonv1.PipelineSpec, var
 	if spec == nil {
 		return nil
 	}
-	// Tekton reports defaults that cannot be worked out.
+	// The error is left to Tekton, which fails the run if a param's default cannot be worked out.
 	_ = vars.addDefaults(spec.Params, given)
 	for _, task := range slices.Concat(spec.Tasks, spec.Finally) {
 		taskSpec := ptr.Deref(task.TaskSpec, tektonv1.EmbeddedTask{}).TaskSpec

@@ -99,7 +99,7 @@ func applyTaskLevel(steps []corev1.Container, task *corev1.ResourceRequirements)
 	}
 	for i := range steps {
 		whole := task.Requests
-		// A step that had requests of its own is left with none, and so later requests the whole limit.
+		// As in Tekton, the task's limit is divided as a request only among steps that had no requests. Any other step requests the whole limit.
 		if whole == nil && steps[i].Resources.Requests == nil {
 			whole = task.Limits
 		}

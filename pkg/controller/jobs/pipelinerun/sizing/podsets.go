@@ -11,6 +11,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	utilcmp "sigs.k8s.io/kueue/pkg/util/cmp"
@@ -80,7 +81,7 @@ func PodSets(run *tektonv1.PipelineRun, tasks []Task, s *settings.Settings, env 
 		podSets = append(podSets, podSet)
 	}
 	if assistants.count == 0 {
-		env.groupByVolume(run, tasks, podSets[1:])
+		env.groupByVolume(run, tasks, taskquota.TaskPodSets(podSets))
 	}
 	Order(podSets)
 	return podSets, nil
@@ -89,7 +90,7 @@ func PodSets(run *tektonv1.PipelineRun, tasks []Task, s *settings.Settings, env 
 // Order puts the PodSets that share an assistant's node next to the run's own. The scheduler
 // lists a group's assignments together, and then pairs assignments with PodSets by position.
 func Order(podSets []kueue.PodSet) {
-	slices.SortStableFunc(podSets[1:], func(a, b kueue.PodSet) int {
+	slices.SortStableFunc(taskquota.TaskPodSets(podSets), func(a, b kueue.PodSet) int {
 		return utilcmp.CompareBool(SharesAssistantNode(&a), SharesAssistantNode(&b))
 	})
 }
@@ -127,9 +128,7 @@ func AssistantContainer(index int, requests corev1.ResourceList) corev1.Containe
 func Assistants(own *kueue.PodSet) []corev1.Container { return own.Template.Spec.Containers[1:] }
 
 // SharesAssistantNode reports whether the PodSet's Pods are in the group that shares nodes, for an affinity assistant or a volume.
-func SharesAssistantNode(podSet *kueue.PodSet) bool {
-	return podSet.TopologyRequest != nil && podSet.TopologyRequest.PodSetGroupName != nil
-}
+func SharesAssistantNode(podSet *kueue.PodSet) bool { return taskquota.Grouped(podSet) }
 
 // SetRunSlot makes the run's own PodSet ask for a run slot, or not.
 func SetRunSlot(own *kueue.PodSet, wanted bool) {

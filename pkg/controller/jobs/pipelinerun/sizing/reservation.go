@@ -10,6 +10,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
 )
@@ -31,12 +32,12 @@ func (e *Environment) RunOnlyPodSets(run *tektonv1.PipelineRun, s *settings.Sett
 // Reserve lets the held count of each task's PodSet move, and sets what admission asks for.
 func Reserve(podSets []kueue.PodSet, tasks []Task, reservation tekton.Reservation) {
 	stages := stagesOf(tasks)
-	for i := 1; i < len(podSets); i++ {
+	for i := taskquota.FirstTask; i < len(podSets); i++ {
 		podSet := &podSets[i]
 		task := &tasks[slices.IndexFunc(tasks, func(task Task) bool { return task.Name == string(podSet.Name) })]
 		podSet.Downscale = &kueue.PodSetDownscale{Order: -stages[task.Name]}
 		if neverRuns(task.PipelineTask) {
-			// Or it would have a say in the flavor of the assistant's tasks.
+			// A task that never runs reserves nothing. It leaves the affinity assistant's group, whose flavor would otherwise have to fit it too.
 			podSet.InitialCount, podSet.TopologyRequest = new(int32(0)), nil
 		}
 	}
@@ -44,7 +45,8 @@ func Reserve(podSets []kueue.PodSet, tasks []Task, reservation tekton.Reservatio
 	if reservation == tekton.AllTasks {
 		return
 	}
-	// Assistants that came in without a task's quota could fill the queue, and a group would be tied to a flavor that may be full.
+	// A run with an assistant reserves a task even under OnDemand. Otherwise assistants alone could fill the queue,
+	// and the group's flavor, which admission fixes, could be one that has no room for any task.
 	reserves := reservation == tekton.LargestTask || slices.ContainsFunc(podSets, func(podSet kueue.PodSet) bool { return SharesAssistantNode(&podSet) })
 	ReserveLargest(podSets, func(podSet *kueue.PodSet) bool {
 		return reserves && podSet.InitialCount == nil && !slices.ContainsFunc(slices.Collect(maps.Keys(Requests(podSet))), utilresource.IsExtendedResourceName)
@@ -55,7 +57,7 @@ func Reserve(podSets []kueue.PodSet, tasks []Task, reservation tekton.Reservatio
 // Among equals that is the last to run, so that the others can use its quota first.
 func ReserveLargest(podSets []kueue.PodSet, eligible func(*kueue.PodSet) bool) {
 	var largest *kueue.PodSet
-	for i := 1; i < len(podSets); i++ {
+	for i := taskquota.FirstTask; i < len(podSets); i++ {
 		podSet := &podSets[i]
 		if podSet.Downscale == nil {
 			continue
@@ -76,9 +78,7 @@ func compareSizes(a, b *kueue.PodSet) int {
 }
 
 // Requests returns what one Pod of a task's PodSet asks for.
-func Requests(podSet *kueue.PodSet) corev1.ResourceList {
-	return podSet.Template.Spec.Containers[0].Resources.Requests
-}
+func Requests(podSet *kueue.PodSet) corev1.ResourceList { return taskquota.Requests(podSet) }
 
 // neverRuns reports whether a when expression is false whatever the other tasks do.
 func neverRuns(task *tektonv1.PipelineTask) bool {
@@ -98,7 +98,7 @@ func stagesOf(tasks []Task) map[string]int32 {
 	var stage func(name string) int32
 	stage = func(name string) int32 {
 		if _, seen := stages[name]; !seen {
-			// Set first, so that a cycle ends. Tekton fails such a run.
+			// Setting this before the recursion ends it if the tasks form a cycle. Tekton fails such a run.
 			stages[name] = 0
 			for _, earlier := range before[name] {
 				stages[name] = max(stages[name], stage(earlier)+1)

@@ -17,7 +17,7 @@ type Turn struct {
 
 // tries is the history of a request that is made again under the same name.
 type tries struct {
-	// crowded says that the last one had to wait for other requests of ours.
+	// crowded says that the last try had to wait for other requests of ours.
 	crowded bool
 	excused sets.Set[types.UID]
 }

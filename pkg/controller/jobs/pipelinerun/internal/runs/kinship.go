@@ -1,0 +1,60 @@
+package runs
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"knative.dev/pkg/kmeta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+)
+
+// Kinship says whether a run is a child, which takes no run slot and has its parent's place in line. Anybody can write
+// an owner reference, so a run counts as a child only if Tekton would make exactly that run for a task of its owner.
+type Kinship int
+
+const (
+	NoChild Kinship = iota
+	// PerhapsChild is for a run whose owner does not show its pipeline yet. Tekton may make a child before it stores that.
+	PerhapsChild
+	TrueChild
+)
+
+func kinshipOf(run, parent *tektonv1.PipelineRun) Kinship {
+	if !metav1.IsControlledBy(run, parent) || !IsManaged(parent) || parent.IsPending() || plan.Over(parent) || dispatch.IsRemote(parent) ||
+		jobframework.QueueNameForObject(run) != jobframework.QueueNameForObject(parent) {
+		return NoChild
+	}
+	spec := cmp.Or(parent.Status.PipelineSpec, parent.Spec.PipelineSpec)
+	if spec == nil {
+		return PerhapsChild
+	}
+	for _, task := range slices.Concat(spec.Tasks, spec.Finally) {
+		// The size of a matrix, and so its names, may depend on results.
+		named := run.Name == kmeta.ChildName(parent.Name, "-"+task.Name) || task.IsMatrixed() && run.Labels[pipeline.PipelineTaskLabelKey] == task.Name
+		if named && (task.PipelineRef != nil || task.PipelineSpec != nil) {
+			return TrueChild
+		}
+	}
+	return NoChild
+}
+
+// ReadKinship also returns the run's owner, which is empty if there is none.
+func ReadKinship(ctx context.Context, c client.Reader, run *tektonv1.PipelineRun) (Kinship, *tektonv1.PipelineRun, error) {
+	parent := &tektonv1.PipelineRun{}
+	owner := Owner(run, GVK.Kind)
+	if owner == nil {
+		return NoChild, parent, nil
+	}
+	if err := c.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: owner.Name}, parent); err != nil {
+		return NoChild, parent, client.IgnoreNotFound(err)
+	}
+	return kinshipOf(run, parent), parent, nil
+}

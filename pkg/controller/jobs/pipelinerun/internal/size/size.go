@@ -1,0 +1,105 @@
+// Package size gives a run its PodSets: it waits for the run's turn at Tekton's resolvers, resolves its references, and calls sizing.
+package size
+
+import (
+	"context"
+	"time"
+
+	"github.com/tektoncd/pipeline/pkg/apis/config"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/installation"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/line"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/observe"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
+)
+
+// Sizer sizes the runs of a cluster.
+type Sizer struct {
+	*observe.Observer
+	Installation *installation.Reader
+	Line         *line.Line
+}
+
+// Needed reports whether the run lacks a Workload, or its Workload lacks a task.
+func Needed(s *plan.State) bool {
+	if plan.Over(s.Run) || !s.EndDueSince.IsZero() && !dispatch.IsRemote(s.Run) {
+		return false
+	}
+	return s.Workload == nil && !runs.WaitsForOwner(s.Run) || plan.UnsizedTask(s) != ""
+}
+
+// PodSets resolves the run's references and sizes it. A request that failed at least retryDelay ago is made again.
+func (r *Sizer) PodSets(ctx context.Context, s *plan.State, m *observe.Memory, retryDelay time.Duration) ([]kueue.PodSet, error) {
+	resolver := &resolve.Resolver{Cache: r.Tekton, API: r.API, Writer: r.Client, Run: s.Run}
+	var turn *line.Turn
+	// Once the run has started, Tekton makes the same requests, and the failed ones are its to report.
+	if s.Run.IsPending() || dispatch.IsRemote(s.Run) {
+		turn = r.Line.Begin(r.ticketOf(ctx, s.Run))
+		resolver.Turn, resolver.RetryBefore = turn, s.Now.Add(-retryDelay)
+	} else {
+		r.Line.Leave(client.ObjectKeyFromObject(s.Run))
+	}
+	podSets, err := r.sizeWith(ctx, resolver, s, m)
+	if turn != nil && turn.End() && failure.InProgress(err) {
+		return nil, failure.ErrInLine
+	} else if err != nil {
+		return nil, err
+	}
+	return podSets, r.dropMissingPriorityClasses(ctx, podSets)
+}
+
+func (r *Sizer) sizeWith(ctx context.Context, resolver *resolve.Resolver, s *plan.State, m *observe.Memory) ([]kueue.PodSet, error) {
+	run := s.Run
+	// A run that cannot start must hold no quota.
+	if err := r.Installation.CheckPolicies(ctx); err != nil {
+		return nil, err
+	}
+	env, err := r.Environment(ctx, run, m)
+	if err != nil {
+		return nil, err
+	}
+	sizer := newSizer(resolver, r.Policy, m.IsChild)
+	sizer.reservation = s.Reservation
+	if s.Reservation == tekton.RunOnly && !dispatch.IsRemote(run) {
+		return env.RunOnlyPodSets(run, &sizer.settings), nil
+	}
+	tektonConfig, err := r.Installation.TektonConfig(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ctx = config.ToContext(ctx, tektonConfig)
+	if dispatch.IsRemote(run) {
+		// A definition that cannot travel is reported before the run holds quota anywhere.
+		if _, err := resolver.Inline(ctx); err != nil {
+			return nil, err
+		}
+		if s.Reservation == tekton.RunOnly {
+			return env.RunOnlyPodSets(run, &sizer.settings), nil
+		}
+	}
+	_, podSets, err := sizer.size(ctx, env, plan.Settled(s))
+	return podSets, err
+}
+
+// dropMissingPriorityClasses lets a run start whose Pods name a class that does not exist. Its tasks then fail as they do with no queue.
+func (r *Sizer) dropMissingPriorityClasses(ctx context.Context, podSets []kueue.PodSet) error {
+	for i := range podSets {
+		if name := &podSets[i].Template.Spec.PriorityClassName; *name != "" {
+			if err := r.Client.Get(ctx, client.ObjectKey{Name: *name}, &schedulingv1.PriorityClass{}); apierrors.IsNotFound(err) {
+				*name = ""
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

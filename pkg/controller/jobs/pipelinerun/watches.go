@@ -1,0 +1,135 @@
+package pipelinerun
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/controller/core/indexer"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
+)
+
+// This file says which runs a change of another object wakes.
+
+func requestFor(namespace, name string) ctrl.Request {
+	return ctrl.Request{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}}
+}
+
+// runsOfWorkload includes the ancestors of a child run, which give up their idle quota when the child finds none.
+func (r *Reconciler) runsOfWorkload(ctx context.Context, wl client.Object) []ctrl.Request {
+	if topUp, ok := wl.(*kueue.Workload); ok && elastic.IsForTask(topUp) {
+		wl = &kueue.Workload{}
+		// A parent that is gone has no owner either.
+		_ = r.client.Get(ctx, client.ObjectKey{Namespace: topUp.Namespace, Name: elastic.ParentOf(topUp).Name}, wl, client.UnsafeDisableDeepCopy)
+	}
+	var requests []ctrl.Request
+	for owner := runs.Owner(wl, runs.GVK.Kind); owner != nil; {
+		request := requestFor(wl.GetNamespace(), owner.Name)
+		var run tektonv1.PipelineRun
+		// Owner references can form a cycle.
+		if slices.Contains(requests, request) {
+			break
+		}
+		if requests = append(requests, request); r.client.Get(ctx, request.NamespacedName, &run, client.UnsafeDisableDeepCopy) != nil {
+			break
+		}
+		owner = runs.Owner(&run, runs.GVK.Kind)
+	}
+	return requests
+}
+
+// runOfPod prefers the owners to the label, which taskRunSpecs can override.
+func (r *Reconciler) runOfPod(ctx context.Context, pod client.Object) []ctrl.Request {
+	name := pod.GetLabels()[pipeline.PipelineRunLabelKey]
+	if owner := runs.Owner(pod, pipeline.TaskRunControllerName); owner != nil {
+		var taskRun tektonv1.TaskRun
+		if r.observer.Tekton.Get(ctx, client.ObjectKey{Namespace: pod.GetNamespace(), Name: owner.Name}, &taskRun, client.UnsafeDisableDeepCopy) == nil {
+			if run := runs.Owner(&taskRun, runs.GVK.Kind); run != nil {
+				name = run.Name
+			}
+		}
+	}
+	if name == "" {
+		return nil
+	}
+	return []ctrl.Request{requestFor(pod.GetNamespace(), name)}
+}
+
+// runsOfLocalQueue returns the unfinished runs whose route, size or reason to wait the queue may have changed.
+func (r *Reconciler) runsOfLocalQueue(ctx context.Context, queue client.Object) []ctrl.Request {
+	return r.unfinishedRuns(ctx, queue.GetNamespace(), func(run *tektonv1.PipelineRun) bool {
+		return string(jobframework.QueueNameForObject(run)) == queue.GetName()
+	})
+}
+
+// runsOfClusterQueue returns those of its LocalQueues, and those that it admitted before a LocalQueue was made to name another.
+func (r *Reconciler) runsOfClusterQueue(ctx context.Context, queue client.Object) (requests []ctrl.Request) {
+	var localQueues kueue.LocalQueueList
+	var admitted kueue.WorkloadList
+	if err := errors.Join(
+		r.client.List(ctx, &localQueues, client.MatchingFields{indexer.QueueClusterQueueKey: queue.GetName()}, client.UnsafeDisableDeepCopy),
+		r.client.List(ctx, &admitted, client.MatchingFields{indexer.WorkloadClusterQueueKey: queue.GetName()}, client.UnsafeDisableDeepCopy),
+	); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Listing what a ClusterQueue serves")
+	}
+	for i := range localQueues.Items {
+		requests = append(requests, r.runsOfLocalQueue(ctx, &localQueues.Items[i])...)
+	}
+	for i := range admitted.Items {
+		wl := &admitted.Items[i]
+		if owner := runs.Owner(wl, runs.GVK.Kind); owner != nil && !workloadfinish.IsFinished(wl) {
+			requests = append(requests, requestFor(wl.Namespace, owner.Name))
+		}
+	}
+	return requests
+}
+
+// remoteRuns returns those that a MultiKueue check may have news for. Its condition names the unreachable workers.
+func (r *Reconciler) remoteRuns(ctx context.Context, _ client.Object) []ctrl.Request {
+	return r.unfinishedRuns(ctx, "", dispatch.IsRemote)
+}
+
+func (r *Reconciler) unfinishedRuns(ctx context.Context, namespace string, match func(*tektonv1.PipelineRun) bool) []ctrl.Request {
+	var list tektonv1.PipelineRunList
+	if err := r.client.List(ctx, &list, client.InNamespace(namespace), client.HasLabels{tekton.HoldTasksLabel}, client.UnsafeDisableDeepCopy); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Listing PipelineRuns")
+	}
+	var requests []ctrl.Request
+	for i := range list.Items {
+		if run := &list.Items[i]; !run.IsDone() && match(run) {
+			requests = append(requests, requestFor(run.Namespace, run.Name))
+		}
+	}
+	return requests
+}
+
+var queueChanged = predicate.Funcs{
+	// At start-up every run is reconciled anyway.
+	CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList },
+	UpdateFunc: func(e event.UpdateEvent) bool {
+		return e.ObjectOld.GetGeneration() != e.ObjectNew.GetGeneration() || activity(e.ObjectOld) != activity(e.ObjectNew)
+	},
+}
+
+func activity(object client.Object) metav1.Condition {
+	if queue, ok := object.(*kueue.ClusterQueue); ok {
+		return ptr.Deref(meta.FindStatusCondition(queue.Status.Conditions, kueue.ClusterQueueActive), metav1.Condition{})
+	}
+	return metav1.Condition{}
+}

@@ -1,0 +1,115 @@
+package pipelinerun
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
+	"sigs.k8s.io/kueue/pkg/workload"
+	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
+	workloadpatching "sigs.k8s.io/kueue/pkg/workload/patching"
+)
+
+// syncWorkload applies the plan to the run's Workload, mostly through the job framework. It returns when to look again, or 0.
+func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decided *plan.Plan, m *memo) (time.Duration, error) {
+	run, wl := state.Run, state.Workload
+	if wl == nil && decided.PodSets == nil || wl != nil && workloadfinish.IsFinished(wl) && len(wl.Finalizers) == 0 {
+		return 0, nil
+	}
+	job := newJob(state, decided, r.observer.Policy)
+	var err error
+	if job.queuedAt, err = r.observer.ParentQueuedAt(ctx, run, m.Memory); err != nil {
+		return 0, err
+	}
+	if run.IsPending() && wl != nil && workload.IsAdmitted(wl) {
+		job.cannotStart = r.sizer.Installation.CheckPolicies(ctx)
+	}
+	if err := r.liftHold(ctx, job, m); err != nil {
+		return 0, err
+	}
+	deferred, err := r.writeAdmission(ctx, job, m)
+	if err != nil {
+		return 0, err
+	}
+	newClass, priorityErr := r.syncPriority(ctx, run, wl)
+	job.view = frameworkView(run, wl, newClass)
+	creates := wl == nil && !decided.Active && !decided.Ended
+	resizes := wl != nil && !job.matches(wl)
+	if resizes {
+		if err := r.annotateForResize(ctx, job); err != nil {
+			return 0, err
+		}
+	}
+
+	result, err := r.jobs.ReconcileGenericJob(ctx, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(run)}, job)
+	if creates && (err == nil || apierrors.IsAlreadyExists(err)) {
+		m.Unseen.CreatedWorkload(r.clock.Now())
+	}
+	if (creates || resizes) && apierrors.IsInvalid(err) {
+		err = &failure.Refusal{Reason: failure.ReasonCannotQueue, Message: err.Error()}
+	}
+	return runs.Soonest(result.RequeueAfter, deferred), cmp.Or(err, priorityErr)
+}
+
+// annotateForResize changes the Workload in memory only. The framework replaces its spec, and writes the whole object.
+func (r *Reconciler) annotateForResize(ctx context.Context, job *PipelineRun) error {
+	resized, err := job.ConstructComposableWorkload(ctx, r.client, nil, nil, nil)
+	if err == nil {
+		utilmaps.Copy(&job.workload.Annotations, resized.Annotations)
+		plan.MarkResize(job.workload)
+	}
+	return err
+}
+
+// liftHold puts a Workload back in its queue once the framework has resized it.
+func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun, m *memo) error {
+	wl := job.workload
+	if wl == nil || !workload.IsOnHold(wl) || m.Frozen != "" || plan.PausedByHub(wl) || !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, job.plan.Reclaimable) || !job.matches(wl) {
+		return nil
+	}
+	return workloadpatching.PatchAdmissionStatus(ctx, r.client, wl, r.clock, func(wl *kueue.Workload) (bool, error) {
+		// The checks passed for the old size, and perhaps for another flavor.
+		for i, check := range wl.Status.AdmissionChecks {
+			wl.Status.AdmissionChecks[i] = kueue.AdmissionCheckState{
+				Name: check.Name, State: kueue.CheckStatePending, LastTransitionTime: metav1.NewTime(r.clock.Now()), Message: "The Workload was resized",
+			}
+		}
+		reason := workload.UnadmittedWorkloadReasonWithFallback(
+			kueue.WorkloadQuotaReservedReasonPendingEvaluation,
+			kueue.WorkloadPending, //nolint:staticcheck // The reason that Kueue uses with its default gates.
+		)
+		return workload.UnsetQuotaReservationWithCondition(wl, reason, "The Workload was resized", r.clock.Now()), nil
+	})
+}
+
+// idleDelay spares two writes of the Workload where one task follows another under the same quota.
+const idleDelay = time.Second
+
+// writeAdmission returns how soon to look again if it has put the write off.
+func (r *Reconciler) writeAdmission(ctx context.Context, job *PipelineRun, m *memo) (time.Duration, error) {
+	admission, now := job.plan.Admission, r.clock.Now()
+	if admission == nil || m.idleSince.IsZero() {
+		m.idleSince = now
+	}
+	if left := idleDelay - now.Sub(m.idleSince); admission != nil && job.plan.AdmissionCanWait && left > 0 {
+		return left, nil
+	}
+	if m.idleSince = (time.Time{}); admission == nil {
+		return 0, nil
+	}
+	// The write is conditional on the version that the plan was made for.
+	return 0, workloadpatching.PatchAdmissionStatus(ctx, r.client, job.workload, r.clock, func(wl *kueue.Workload) (bool, error) {
+		wl.Status.Admission = admission
+		return true, nil
+	})
+}
