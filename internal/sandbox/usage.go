@@ -53,7 +53,7 @@ func (s *Sandbox) AllKueueWrites() (map[string]float64, error) {
 		}
 		// The last line may be incomplete.
 		if json.Unmarshal([]byte(line), &event) == nil {
-			if strings.Contains(event.ObjectRef.Name, "-top-up-") {
+			if event.ObjectRef.Resource == "workloads" && strings.Contains(event.ObjectRef.Name, "-top-up-") {
 				event.ObjectRef.Resource = "top-ups"
 			}
 			writes[fmt.Sprintf("%s %s/%s %d", event.Verb, event.ObjectRef.Resource, event.ObjectRef.Subresource, event.ResponseStatus.Code)]++

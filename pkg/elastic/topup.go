@@ -174,4 +174,8 @@ func AddSchedulingShape(shape map[string]any, wl *kueue.Workload) {
 	if IsTopUp(wl) {
 		shape["topUp"] = []any{wl.Labels[elasticapi.TopUpLabel], Asked(wl).RequiredFlavors, wl.Annotations[elasticapi.TopUpFlavorsAnnotation]}
 	}
+	// Where one task does not fit, the scheduler then skips the others of its size. It would try each whenever any task ends.
+	if podSets, ok := shape["podSets"].([]map[string]any); ok && IsForTask(wl) {
+		delete(podSets[0], "name")
+	}
 }

@@ -80,3 +80,14 @@ func TestWaitMessages(t *testing.T) {
 		t.Error("an ordinary Workload's status is left as it is")
 	}
 }
+
+func TestTasksOfOneSizeAreScheduledAlike(t *testing.T) {
+	shapeOf := func(task kueue.PodSetReference, purpose string) map[string]any {
+		shape := map[string]any{"podSets": []map[string]any{{"name": task}}}
+		AddSchedulingShape(shape, NewTopUp(workflow(), &kueue.PodSet{Name: task}, 1, purpose, nil))
+		return shape
+	}
+	g := gomega.NewWithT(t)
+	g.Expect(shapeOf("a", elasticapi.TopUpReady)).To(gomega.Equal(shapeOf("b", elasticapi.TopUpReady)))
+	g.Expect(shapeOf("a", elasticapi.TopUpReady)).NotTo(gomega.Equal(shapeOf("a", elasticapi.TopUpResume)))
+}

@@ -27,8 +27,8 @@ func newWorkload() *utiltestingapi.WorkloadWrapper {
 		PodSets(*utiltestingapi.MakePodSet("pipelinerun", 1).Obj(), *utiltestingapi.MakePodSet("build", 3).Request(corev1.ResourceCPU, "1").Obj())
 }
 
-func said(reason, message string) []corev1.Event {
-	return []corev1.Event{{Reason: reason, Action: reason + "-0", Message: message}}
+func said(reason string) []corev1.Event {
+	return []corev1.Event{{Reason: reason, Action: reason + "-0"}}
 }
 
 func TestStateAndWait(t *testing.T) {
@@ -52,14 +52,14 @@ func TestStateAndWait(t *testing.T) {
 		"not ours":          {facts{run: testingrun.MakePipelineRun("run", "ns").Obj()}, "Running", ""},
 		"held by its owner": {facts{run: pending().Label(tekton.HoldTasksLabel, tekton.HoldTasksOwnerPending).Obj()}, "Pending", diagnosis.Owner},
 		"no manager":        {facts{run: pending().Obj()}, "Pending", diagnosis.Blocked},
-		"resolving":         {facts{run: pending().Obj(), events: said(diagnosis.ReasonResolving, "")}, "Pending", diagnosis.Resolvers},
-		"no Task":           {facts{run: pending().Obj(), events: said("CouldntGetTask", "")}, "Pending", diagnosis.MissingReference},
+		"resolving":         {facts{run: pending().Obj(), events: said(diagnosis.ReasonResolving)}, "Pending", diagnosis.Resolvers},
+		"no Task":           {facts{run: pending().Obj(), events: said("CouldntGetTask")}, "Pending", diagnosis.MissingReference},
 		"no queue":          {facts{run: pending().Obj(), workload: newWorkload().Obj(), queue: &diagnosis.Queue{}}, "Queued", diagnosis.MissingQueue},
 		"unreadable queue":  {facts{run: pending().Obj(), workload: newWorkload().Obj()}, "Queued", diagnosis.Quota},
 		"running":           {facts{run: newRun().Obj(), workload: admitted}, "Running", ""},
 		"cannot start":      {facts{run: pending().Obj(), workload: waitsFor(diagnosis.Blocked)}, "Queued", diagnosis.Blocked},
 		"resizing":          {facts{run: newRun().Obj(), workload: waitsFor(diagnosis.Draining)}, "Running", diagnosis.Draining},
-		"blocked no more":   {facts{run: newRun().Obj(), workload: admitted, events: said(diagnosis.ReasonBlocked, "")}, "Running", ""},
+		"blocked no more":   {facts{run: newRun().Obj(), workload: admitted, events: said(diagnosis.ReasonBlocked)}, "Running", ""},
 		"deactivated":       {facts{run: newRun().Obj(), workload: newWorkload().Active(false).Obj()}, "Paused", diagnosis.Deactivated},
 		"being cancelled":   {facts{run: newRun().SpecStatus(tektonv1.PipelineRunSpecStatusCancelled).Obj()}, "Stopping", ""},
 		"cancelled":         {facts{run: ended("Cancelled")}, "Cancelled", ""},
@@ -92,7 +92,7 @@ func TestMembersOfATask(t *testing.T) {
 	listed := tektonv1.TaskRunStatusFields{Steps: []tektonv1.StepState{{Name: "step"}}}
 	hasRun := tektonv1.TaskRunStatusFields{Steps: []tektonv1.StepState{{Name: "step", ContainerState: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}}
 	retried := tektonv1.TaskRunStatusFields{Steps: hasRun.Steps, RetriesStatus: tektonv1.RetriesStatus{{}}}
-	stopped := said(diagnosis.ReasonInterrupted, "")
+	stopped := said(diagnosis.ReasonInterrupted)
 	stopped[0].Related = &corev1.ObjectReference{Name: "a-pod"}
 	resuming := facts{pods: gated, topUps: topUp(elasticapi.TopUpResume)}
 	for name, tc := range map[string]struct {

@@ -11,13 +11,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/podset"
-	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
+	utilslices "sigs.k8s.io/kueue/pkg/util/slices"
 )
 
 // State is all that the decisions depend on. Decide does not change it.
@@ -198,9 +199,10 @@ func UnsizedTask(s *State) string {
 	if spec == nil || s.Workload == nil || s.Reservation == tekton.RunOnly {
 		return ""
 	}
+	sized := sets.New(utilslices.Map(taskquota.TaskPodSets(s.Workload.Spec.PodSets), func(podSet *kueue.PodSet) string { return string(podSet.Name) })...)
 	for _, list := range [][]tektonv1.PipelineTask{spec.Tasks, spec.Finally} {
 		for i := range list {
-			if utilpodset.FindPodSetByName(taskquota.TaskPodSets(s.Workload.Spec.PodSets), kueue.PodSetReference(list[i].Name)) == nil {
+			if !sized.Has(list[i].Name) {
 				return list[i].Name
 			}
 		}

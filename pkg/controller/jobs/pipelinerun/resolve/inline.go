@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/kmap"
 	"knative.dev/pkg/kmeta"
-
 )
 
 // maxNesting stops Pipelines that refer to each other.

@@ -151,7 +151,7 @@ func (a *Applier) Apply(ctx context.Context, run *tektonv1.PipelineRun, p *plan.
 	}
 	errs := make([]error, len(writes))
 	workqueue.ParallelizeUntil(ctx, parallelWrites, len(writes), func(i int) { errs[i] = writes[i]() })
-	return errors.Join(append(errs, a.cancelQueuedChildRuns(ctx, run, p.Overdue))...)
+	return errors.Join(errors.Join(errs...), a.cancelQueuedChildRuns(ctx, run, p.Overdue))
 }
 
 // cancelQueuedChildRuns keeps us from starting a child of a run that was stopped. Tekton does not cancel child runs.

@@ -49,7 +49,7 @@ func Workers(ctx context.Context, c client.Reader, run *tektonv1.PipelineRun) re
 // ShowWait writes the status of a run that has no worker yet, which Tekton does not. From then on the adapter writes it.
 func ShowWait(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, message string) error {
 	if plan.Over(run) || !dispatch.AwaitsWorker(run) || failure.Unfinished(run) != nil {
-		return nil
+		return nil //nolint:nilerr // The failure is the run's, and no error of this write.
 	}
 	// A conflict means that a newer run is on its way.
 	if err := setStatus(ctx, c, run, dispatch.Pending("", cmp.Or(message, "Waiting for a worker"))); !apierrors.IsConflict(err) {

@@ -61,7 +61,7 @@ func NewMemory() *Memory {
 	return &Memory{Unseen: expectations.New(), Refusals: map[types.UID]plan.Refusal{}}
 }
 
-// State gathers the state of a run. Its Pods are the cache's own, and must be copied before they are changed.
+// State gathers the state of a run. Its TaskRuns and Pods share their fields with the cache, and must be copied before they are changed.
 func (o *Observer) State(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload, m *Memory) (*plan.State, error) {
 	s := &plan.State{
 		Now: o.Clock.Now(), Run: run, Workload: wl, DrainTimeout: o.Policy.DrainTimeout,
@@ -116,7 +116,7 @@ func (o *Observer) Placements(ctx context.Context, s *plan.State) ([]podset.PodS
 
 func (o *Observer) taskRunsOf(ctx context.Context, run *tektonv1.PipelineRun, m *Memory) ([]tektonv1.TaskRun, error) {
 	var list tektonv1.TaskRunList
-	if err := o.Tekton.List(ctx, &list, client.InNamespace(run.Namespace), client.MatchingFields{taskRunsByRun: run.Name}); err != nil {
+	if err := o.Tekton.List(ctx, &list, client.InNamespace(run.Namespace), client.MatchingFields{taskRunsByRun: run.Name}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
 	taskRuns := slices.DeleteFunc(list.Items, func(taskRun tektonv1.TaskRun) bool { return !metav1.IsControlledBy(&taskRun, run) })

@@ -3,6 +3,7 @@ package report
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -93,7 +94,7 @@ func TestDecide(t *testing.T) {
 
 func TestTheSummaryLeadsWithWhatNeedsSomebodyToAct(t *testing.T) {
 	waits := append(slices.Repeat([]Wait{*queued("cpu")}, 7), *stopped("stopped"))
-	want := diagnosis.Finding{Kind: diagnosis.StoppedQueue, Cause: "stopped; cpu; cpu; cpu; cpu; and 3 more"}
+	want := diagnosis.Finding{Kind: diagnosis.StoppedQueue, Cause: "stopped; " + strings.Repeat("cpu; ", 4) + "and 3 more"}
 	gomega.NewWithT(t).Expect(summarize(waits)).To(gomega.Equal(want))
 }
 
