@@ -5,6 +5,7 @@ import (
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
+	"github.com/tektoncd/pipeline/pkg/apis/config"
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline/pod"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -170,7 +171,7 @@ var _ = ginkgo.Describe("The examples of the page on tenancy", func() {
 		}).Should(gomega.And(gomega.HaveKeyWithValue(constants.QueueLabel, "default"), gomega.HaveKey(tekton.HoldTasksLabel)))
 	})
 
-	ginkgo.It("keep a tenant to its priority classes and from TaskRuns, and let its runs through", func() {
+	ginkgo.It("keep a tenant to its priority classes and from TaskRuns that no run owns, and let its runs through", func() {
 		ns := hub.createNamespace(metav1.ObjectMeta{
 			GenerateName: "tenant-", Labels: map[string]string{"example.com/tenant": "true"}, Annotations: map[string]string{"example.com/priority-classes": "low, " + highClass},
 		}, "cpu=1")
@@ -199,5 +200,14 @@ var _ = ginkgo.Describe("The examples of the page on tenancy", func() {
 		must(tenant.Create(ctx, run))
 		ns.startTask(ns.startRun(run), "a")
 		expectRefusal(ns.setMetadata(run, "labels", constants.WorkloadPriorityClassLabel, new("highest")), "may not use")
+
+		remove := func(options ...client.DeleteOption) error {
+			return tenant.Delete(ctx, run, append(options, client.DryRunAll)...)
+		}
+		gomega.Eventually(remove).WithArguments(client.PropagationPolicy(metav1.DeletePropagationOrphan)).Should(gomega.MatchError(gomega.ContainSubstring("outside its queue")))
+		must(remove())
+		ns.update(run, func() { run.Finalizers = append(run.Finalizers, metav1.FinalizerOrphanDependents) })
+		expectRefusal(remove(), "outside its queue")
+		must(remove(client.PropagationPolicy(metav1.DeletePropagationBackground)))
 	})
 })

@@ -63,3 +63,34 @@ spec:
     namespaceSelector:
       matchExpressions:
       - {key: example.com/tenant, operator: Exists}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tenant-orphans
+spec:
+  matchConstraints:
+    resourceRules:
+    - {operations: [DELETE], apiGroups: [tekton.dev], apiVersions: [v1], resources: [pipelineruns]}
+  variables:
+  # A delete that names no policy goes by the object's finalizers.
+  - name: orphans
+    expression: >-
+      has(request.options.orphanDependents) ? request.options.orphanDependents :
+      has(request.options.propagationPolicy) ? request.options.propagationPolicy == 'Orphan' :
+      'orphan' in oldObject.metadata.?finalizers.orValue([])
+  validations:
+  - expression: "!variables.orphans || oldObject.?status.?completionTime.hasValue()"
+    message: The TaskRuns of this run would go on outside its queue. Delete it without --cascade=orphan.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tenant-orphans
+spec:
+  policyName: tenant-orphans
+  validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - {key: example.com/tenant, operator: Exists}
