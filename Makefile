@@ -54,6 +54,7 @@ package_controller-gen := sigs.k8s.io/controller-tools/cmd/controller-gen
 package_conversion-gen := k8s.io/code-generator/cmd/conversion-gen
 package_applyconfiguration-gen := k8s.io/code-generator/cmd/applyconfiguration-gen
 package_apidiff := golang.org/x/exp/cmd/apidiff
+package_ginkgo := github.com/onsi/ginkgo/v2/ginkgo
 package_yq := github.com/mikefarah/yq/v4
 package_helm := helm.sh/helm/v4/cmd/helm
 package_image := ./image
@@ -66,7 +67,7 @@ package_of = $(or $(package_$(1)),$(if $(filter tekton-%,$(1)),github.com/tekton
 .PHONY: bin node manager clean
 bin: $(CLUSTER) manager bin/share/kueue.yaml bin/share/tekton bin/share/kuberay.yaml bin/share/jobset.yaml bin/share/multikueue ## Build kueue, kueuectl, sandbox, kubectl and the cluster's programs into bin/.
 
-$(CLUSTER) $(GENERATORS) bin/apidiff bin/stock-kueue bin/helm bin/image: hack/tools/go.mod hack/tools/go.sum
+$(CLUSTER) $(GENERATORS) bin/apidiff bin/ginkgo bin/stock-kueue bin/helm bin/image: hack/tools/go.mod hack/tools/go.sum
 	@hack/build.sh hack/tools $(@F) $(call package_of,$(@F))
 
 node: bin/node/kubelet $(TEKTON_HELPERS) ## Put the programs of "sandbox up --real-node" into bin/node. Needs apt-get and micromamba, and installs nothing.
@@ -191,10 +192,13 @@ test-upstream: apply $(addprefix bin/,etcd kube-apiserver kubectl) ## Run upstre
 	$(GO_TEST) $(PATCHED_PACKAGES)
 	go run ./test/conformance -gates on -focus 'singlecluster/(conversion|controller/jobs/raycluster)$$'
 
-E2E := $(GO_TEST) -count=1 -timeout=$(if $(filter soak,$@),0,60m) -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
+E2E = $(GO_TEST) -count=1 -timeout=$(if $(filter soak,$@),0,60m) -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
+# Specs mostly wait, so those that need one small cluster each run on several at once.
+PROCS ?= 2
+PARALLEL_E2E = bin/ginkgo --procs=$(PROCS) --vet=off -v --no-color --silence-skips
 
-test-e2e: bin ## Run the end-to-end tests on a sandbox, except those of the next four targets and of soak. FOCUS=<regexp> chooses among all that need no real node.
-	$(E2E) $(if $(FOCUS),-ginkgo.focus="$$FOCUS" -ginkgo.label-filter='!node',-ginkgo.label-filter='!long && !multikueue && !install && !node && !soak')
+test-e2e: bin bin/ginkgo ## Run the end-to-end tests on a sandbox, except those of the next four targets and of soak. FOCUS=<regexp> chooses among all that need no real node.
+	$(if $(FOCUS),$(E2E) -ginkgo.focus="$$FOCUS" -ginkgo.label-filter='!node',$(PARALLEL_E2E) --label-filter='!long && !multikueue && !install && !node && !soak' ./test/e2e)
 
 test-long: bin ## Run the slower end-to-end tests.
 	$(E2E) -ginkgo.label-filter=long

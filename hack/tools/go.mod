@@ -4,6 +4,7 @@ go 1.26.4
 
 tool (
 	github.com/mikefarah/yq/v4
+	github.com/onsi/ginkgo/v2/ginkgo
 	github.com/tektoncd/pipeline/cmd/controller
 	github.com/tektoncd/pipeline/cmd/resolvers
 	github.com/tektoncd/pipeline/cmd/webhook

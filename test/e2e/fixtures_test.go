@@ -18,7 +18,7 @@ import (
 )
 
 var _ = ginkgo.Describe("Public pipelines", func() {
-	describeFixtures("")
+	describeFixtures("", long, inCI)
 	for _, reservation := range []tekton.Reservation{tekton.AllTasks, tekton.OnDemand, tekton.RunOnly} {
 		describeFixtures(reservation, long)
 	}

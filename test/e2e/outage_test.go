@@ -61,7 +61,7 @@ var _ = ginkgo.Describe("An outage", func() {
 	})
 
 	for seed := range uint64(2) {
-		ginkgo.It(fmt.Sprintf("of Kueue at random points of a burst with preemptions loses nothing and overruns nothing, with seed %d", seed), func() {
+		ginkgo.It(fmt.Sprintf("of Kueue at random points of a burst with preemptions loses nothing and overruns nothing, with seed %d", seed), long, inCI, func() {
 			const quota = "cpu=10"
 			ns.queue(quota)
 			model := ns.run("run",
