@@ -2,14 +2,16 @@ package integration
 
 import (
 	"path/filepath"
+	"strings"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
-	"github.com/tektoncd/pipeline/pkg/apis/config"
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline/pod"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -60,11 +62,58 @@ var _ = ginkgo.Describe("Metadata that is added to a started run", func() {
 		ginkgo.Entry("a reservation that is not allowed", "annotations", tekton.ReservationAnnotation, string(tekton.RunOnly)),
 	)
 
+	ginkgo.It("does not free its quota if it is the finalizer of a deletion that orphans", func() {
+		ns.update(run, func() { run.Finalizers = append(run.Finalizers, metav1.FinalizerOrphanDependents) })
+		expectToStay(ns, ns.submit(ns.run("next", task("a", "cpu=1"))), "Pending", runIsPending)
+		ns.endTask(running)
+		ns.startTask(run, "b")
+	})
+
+	ginkgo.It("does not keep its quota if it is a failure that cannot be stored as it is", func() {
+		must(ns.setMetadata(run, "annotations", tekton.FailureAnnotation, new("Forged: "+strings.Repeat("€", 11_000))))
+		ns.expectVerdict(run, "Forged", "€")
+		ns.endTask(running)
+		await(ns, ns.workloadOf(run), "finished", workloadfinish.IsFinished)
+	})
+
 	ginkgo.It("takes effect if it is a priority, and is reported if that does not exist", func() {
 		must(ns.setMetadata(run, "labels", constants.WorkloadPriorityClassLabel, new("nope")))
 		ns.expectEvent(run, "Blocked", "create that class")
 		must(ns.setMetadata(run, "labels", constants.WorkloadPriorityClassLabel, new(highClass)))
 		await(ns, ns.workloadOf(run), "of high priority", func(wl *kueue.Workload) bool { return ptr.Deref(wl.Spec.Priority, 0) == 100 })
+	})
+})
+
+var _ = ginkgo.Describe("Quota goes to the next run", func() {
+	var ns *namespace
+	ginkgo.BeforeEach(func() { ns = newNamespace("cpu=2") })
+
+	ginkgo.It("from a run that is for a controller that does not exist", func() {
+		foreign := ns.run("foreign", task("a", "cpu=2"))
+		foreign.Spec.ManagedBy = new("example.com/nobody")
+		await(ns, ns.submit(foreign), "released", isReleased)
+		ns.startRun(ns.submit(ns.run("next", task("a", "cpu=2"))))
+		ns.expectEvent(foreign.Obj(), "Blocked", "example.com/nobody")
+	})
+
+	ginkgo.It("from a deleted run whose UID is on the Pod of another", func() {
+		deleted := ns.startRun(ns.submit(ns.run("deleted", task("a", "cpu=1"))))
+		pod := ns.startTask(ns.startRun(ns.submit(ns.run("other", task("a", "cpu=1")))), "a")
+		must(ns.setMetadata(pod, "labels", pipeline.PipelineRunUIDLabelKey, new(string(deleted.UID))))
+		next, wl := ns.submit(ns.run("next", task("a", "cpu=1"))), ns.workloadOf(deleted)
+		// No garbage collector runs here.
+		must(ns.Delete(ctx, deleted))
+		must(ns.Delete(ctx, wl))
+		await(ns, next, "released", isReleased)
+	})
+
+	ginkgo.It("when that has its Pods' priority and is moved to the queue", func() {
+		ns.create(&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: ns.name}, Value: 7})
+		run := ns.submit(ns.run("run", task("a", "cpu=1")).Queue("elsewhere").PodTemplate(pod.Template{PriorityClassName: &ns.name}))
+		ns.workloadOf(run)
+		must(ns.setMetadata(run, "labels", constants.QueueLabel, new(queueName)))
+		await(ns, run, "released", isReleased)
+		gomega.Expect(ns.workloadOf(run).Spec.Priority).To(gomega.HaveValue(gomega.BeEquivalentTo(7)))
 	})
 })
 
@@ -196,6 +245,11 @@ var _ = ginkgo.Describe("The examples of the page on tenancy", func() {
 			expectRefusal(try(run.Obj()), "may not use")
 		}
 
+		definition := &tektonv1.Pipeline{ObjectMeta: ns.meta("pipeline")}
+		must(try(definition.DeepCopy()))
+		definition.Labels = map[string]string{constants.WorkloadPriorityClassLabel: "highest"}
+		expectRefusal(try(definition), "may not use")
+
 		run := ns.run("run", task("a", "cpu=1")).Priority(highClass).Obj()
 		must(tenant.Create(ctx, run))
 		ns.startTask(ns.startRun(run), "a")
@@ -206,6 +260,7 @@ var _ = ginkgo.Describe("The examples of the page on tenancy", func() {
 		}
 		gomega.Eventually(remove).WithArguments(client.PropagationPolicy(metav1.DeletePropagationOrphan)).Should(gomega.MatchError(gomega.ContainSubstring("outside its queue")))
 		must(remove())
+		expectRefusal(tenant.Delete(ctx, &tektonv1.TaskRun{ObjectMeta: ns.meta("run-a")}, client.PropagationPolicy(metav1.DeletePropagationOrphan)), "outside its queue")
 		ns.update(run, func() { run.Finalizers = append(run.Finalizers, metav1.FinalizerOrphanDependents) })
 		expectRefusal(remove(), "outside its queue")
 		must(remove(client.PropagationPolicy(metav1.DeletePropagationBackground)))

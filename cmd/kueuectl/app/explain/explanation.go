@@ -168,6 +168,8 @@ func (f *facts) beforeSizing() diagnosis.Finding {
 	switch event := f.lastWaitEvent(); {
 	case event.Reason == "":
 		return diagnosis.Finding{Kind: diagnosis.Blocked, Cause: "Kueue has not sized the run yet", Remedy: "if that lasts, see that its manager is running"}
+	case event.Reason == diagnosis.ReasonWaitingForOwner:
+		return diagnosis.Finding{Kind: diagnosis.Owner, Cause: event.Message}
 	case event.Reason == diagnosis.ReasonResolving:
 		return diagnosis.Finding{Kind: diagnosis.Resolvers, Cause: event.Message, Remedy: "if that lasts, see that they are running"}
 	case event.Reason == tektonv1.PipelineRunReasonCouldntGetPipeline.String() || event.Reason == tektonv1.PipelineRunReasonCouldntGetTask.String():

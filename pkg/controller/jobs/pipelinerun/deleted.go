@@ -7,6 +7,7 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -41,8 +42,20 @@ func (r *Reconciler) hasLivePods(ctx context.Context, wl *kueue.Workload) (bool,
 	var pods corev1.PodList
 	err := r.client.List(ctx, &pods, client.InNamespace(wl.Namespace), client.MatchingLabels{pipeline.PipelineRunUIDLabelKey: string(owner.UID)}, client.UnsafeDisableDeepCopy)
 	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
-		return runs.Owner(&pod, pipeline.TaskRunControllerName) != nil && plan.UsesQuota(&pod, r.clock.Now())
+		taskRun := runs.Owner(&pod, pipeline.TaskRunControllerName)
+		return taskRun != nil && plan.UsesQuota(&pod, r.clock.Now()) && !r.belongsToAnotherRun(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: taskRun.Name}, owner.UID)
 	}), err
+}
+
+// belongsToAnotherRun is needed because any run can put the deleted run's UID on its Pods, through taskRunSpecs.
+func (r *Reconciler) belongsToAnotherRun(ctx context.Context, key client.ObjectKey, deleted types.UID) bool {
+	var taskRun tektonv1.TaskRun
+	// The TaskRuns of the deleted run go before their Pods.
+	if r.observer.Tekton.Get(ctx, key, &taskRun, client.UnsafeDisableDeepCopy) != nil {
+		return false
+	}
+	owner := runs.Owner(&taskRun, runs.GVK.Kind)
+	return owner == nil || owner.UID != deleted
 }
 
 // releaseEarlierRuns lets go of the Workloads left by earlier runs of the same name, and reports whether one has Pods still.

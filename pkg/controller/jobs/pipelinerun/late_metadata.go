@@ -37,8 +37,12 @@ func frameworkView(run *tektonv1.PipelineRun, wl *kueue.Workload, newClass bool)
 	if !metav1.HasAnnotation(wl.ObjectMeta, kueueconstants.AdmissionGatedByAnnotation) {
 		delete(view.Annotations, kueueconstants.AdmissionGatedByAnnotation)
 	}
-	if !newClass {
+	switch {
+	case newClass:
+	case workload.IsWorkloadPriorityClass(wl):
 		metav1.SetMetaDataLabel(&view.ObjectMeta, constants.WorkloadPriorityClassLabel, workloadpatching.PriorityClassName(wl))
+	default:
+		delete(view.Labels, constants.WorkloadPriorityClassLabel)
 	}
 	return &view
 }

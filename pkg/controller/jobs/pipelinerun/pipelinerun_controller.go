@@ -84,7 +84,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, err
 	}
 	// Whoever orphans a run's children wants them left as they are.
-	if err != nil || slices.Contains(run.Finalizers, metav1.FinalizerOrphanDependents) {
+	if err != nil || run.DeletionTimestamp != nil && slices.Contains(run.Finalizers, metav1.FinalizerOrphanDependents) {
 		r.forget(req.NamespacedName)
 		if err != nil {
 			if uses, err := r.stillUsesQuota(ctx, req); err != nil {

@@ -6,7 +6,7 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-    - {operations: [CREATE, UPDATE], apiGroups: [tekton.dev], apiVersions: [v1], resources: [pipelineruns]}
+    - {operations: [CREATE, UPDATE], apiGroups: [tekton.dev], apiVersions: [v1], resources: [pipelineruns, pipelines]}
   variables:
   # A namespace lists its classes in an annotation, such as "release,nightly".
   - name: allowed
@@ -71,7 +71,7 @@ metadata:
 spec:
   matchConstraints:
     resourceRules:
-    - {operations: [DELETE], apiGroups: [tekton.dev], apiVersions: [v1], resources: [pipelineruns]}
+    - {operations: [DELETE], apiGroups: [tekton.dev], apiVersions: [v1], resources: [pipelineruns, taskruns]}
   variables:
   # A delete that names no policy goes by the object's finalizers.
   - name: orphans
@@ -80,8 +80,8 @@ spec:
       has(request.options.propagationPolicy) ? request.options.propagationPolicy == 'Orphan' :
       'orphan' in oldObject.metadata.?finalizers.orValue([])
   validations:
-  - expression: "!variables.orphans || oldObject.?status.?completionTime.hasValue()"
-    message: The TaskRuns of this run would go on outside its queue. Delete it without --cascade=orphan.
+  - expression: "!variables.orphans"
+    message: Its Pods would go on outside its queue. Delete it without --cascade=orphan.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -13,6 +13,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/pkg/constants"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
@@ -55,13 +56,14 @@ func (k Kind) Passes() bool {
 
 // The reasons of some events on a run.
 const (
-	ReasonResolving     = "ResolvingReferences"
-	ReasonInterrupted   = "Interrupted"
-	ReasonWaitingForPod = "WaitingForPod"
-	ReasonBlocked       = "Blocked"
-	ReasonResizing      = "Resizing"
-	ReasonCannotStart   = "CouldntStart"
-	ReasonNotEnded      = "NotEnded"
+	ReasonResolving       = "ResolvingReferences"
+	ReasonInterrupted     = "Interrupted"
+	ReasonWaitingForPod   = "WaitingForPod"
+	ReasonWaitingForOwner = "WaitingForOwner"
+	ReasonBlocked         = "Blocked"
+	ReasonResizing        = "Resizing"
+	ReasonCannotStart     = "CouldntStart"
+	ReasonNotEnded        = "NotEnded"
 )
 
 // IsWaitEvent reports whether the manager recorded the event about a run's wait. Its action is then the reason and a hash.
@@ -119,6 +121,11 @@ func OfRun(wl *kueue.Workload, queue *Queue) Finding {
 		}
 	case workload.HasQuotaReservation(wl):
 		return Finding{Kind: AdmissionChecks, Cause: fmt.Sprintf("Waiting for the admission checks of Workload %s", wl.Name), Remedy: "each check in its status.admissionChecks must become Ready"}
+	case workload.HasAdmissionGate(wl):
+		return Finding{
+			Kind: AdmissionChecks, Cause: "Admission is gated by " + wl.Annotations[constants.AdmissionGatedByAnnotation],
+			Remedy: "the run is queued once its annotation " + constants.AdmissionGatedByAnnotation + " is removed",
+		}
 	}
 	if found := queue.admissionObstacles(wl); len(found) > 0 {
 		return found[0]

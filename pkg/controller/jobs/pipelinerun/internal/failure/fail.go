@@ -85,8 +85,10 @@ func Unfinished(run *tektonv1.PipelineRun) *Refusal {
 		record = run.Status.PipelineSpec.Description
 	}
 	reason, message, found := strings.Cut(record, ": ")
+	// The API server would store half a character as another one, and the status would then never match.
+	message = strings.ToValidUTF8(api.TruncateConditionMessage(message), "")
 	verdict := run.Status.GetCondition(apis.ConditionSucceeded)
-	if !found || verdict.IsTrue() || verdict.IsFalse() && verdict.Reason == reason && verdict.Message == api.TruncateConditionMessage(message) {
+	if !found || verdict.IsTrue() || verdict.IsFalse() && verdict.Reason == reason && verdict.Message == message {
 		return nil
 	}
 	return &Refusal{Reason: reason, Message: message}

@@ -1,13 +1,16 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
@@ -17,6 +20,7 @@ import (
 
 // A run is frozen when the API server refuses every write to its status, or to a TaskRun's. Tekton's webhook does that once
 // a feature flag that the spec needs is turned off. Nobody can then go on with the run or end it, so it must give its quota back.
+// The same goes for a run that Tekton leaves to another controller, if none starts it: not even its timeout runs.
 
 // ProbeFrozen finds out with a dry run, whenever a run fails to start or has held quota for a while with no Pod. It returns when to look again, or 0.
 func (o *Observer) ProbeFrozen(ctx context.Context, s *plan.State, m *Memory, isFailing bool) time.Duration {
@@ -30,10 +34,18 @@ func (o *Observer) ProbeFrozen(ctx context.Context, s *plan.State, m *Memory, is
 	}
 	failsToStart := s.Run.IsPending() && isFailing && m.Frozen == ""
 	if failsToStart || !s.Now.Before(m.probeAt) {
-		m.Frozen, m.probeAt = o.probeStatusWrites(ctx, s, m), s.Now.Add(plan.EndPatience)
+		m.Frozen, m.probeAt = cmp.Or(awaitsOtherController(s.Run), o.probeStatusWrites(ctx, s, m)), s.Now.Add(plan.EndPatience)
 	}
 	s.Frozen = m.Frozen != ""
 	return m.probeAt.Sub(s.Now)
+}
+
+func awaitsOtherController(run *tektonv1.PipelineRun) string {
+	managedBy := cmp.Or(ptr.Deref(run.Spec.ManagedBy, ""), pipeline.ManagedBy)
+	if managedBy == pipeline.ManagedBy || run.IsPending() || run.HasStarted() {
+		return ""
+	}
+	return fmt.Sprintf("The run holds no quota, because its spec.managedBy is %q and no such controller has started it. Start that controller, or create the run without the field", managedBy)
 }
 
 // probeStatusWrites returns the first refusal, or "".

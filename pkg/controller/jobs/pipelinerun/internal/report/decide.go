@@ -28,7 +28,7 @@ const (
 	ReasonStoppingPod   = "StoppingPod"
 	ReasonEndingTaskRun = "EndingTaskRun"
 
-	reasonWaitingForOwner = "WaitingForOwner"
+	reasonWaitingForOwner = diagnosis.ReasonWaitingForOwner
 	reasonQueued          = "Queued"
 	reasonWaitingForQuota = "WaitingForQuota"
 	reasonPaused          = "Paused"
@@ -138,8 +138,13 @@ func Decide(ctx context.Context, f *Facts) Verdict {
 			v.Waits = normal(diagnosis.Resolvers, diagnosis.ReasonResolving, "Waiting for Tekton's resolvers, so that the run can be sized")
 		}
 	case failure.LacksPriorityClass(f.WriteErr):
-		v.RetryAfter = blockedRetry
-		v.Waits = warning(diagnosis.Blocked, diagnosis.ReasonBlocked, err.Error()+"; create that class, or have the run name one that exists")
+		missing := warning(diagnosis.Blocked, diagnosis.ReasonBlocked, err.Error()+"; create that class, or have the run name one that exists")
+		// A started run goes on with the priority that it has, and may wait for other things too.
+		if run := f.State.Run; !run.IsPending() && !dispatch.IsRemote(run) && f.State.Workload != nil {
+			v.waitHere(f)
+			missing[0].Key = "priority"
+		}
+		v.Waits, v.RetryAfter = append(v.Waits, missing...), blockedRetry
 	case err != nil:
 		v.RetryAfter, v.Waits = blockedRetry, warning(diagnosis.Blocked, diagnosis.ReasonBlocked, err.Error())
 		v.retry(f.WriteErr)

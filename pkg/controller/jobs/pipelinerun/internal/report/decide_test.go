@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
+	"sigs.k8s.io/kueue/pkg/constants"
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 )
 
@@ -54,6 +55,18 @@ func TestDecide(t *testing.T) {
 				f.Plan.Waits, f.Plan.AwaitedPods = []plan.Wait{{Task: "a"}}, []plan.AwaitedPod{{Task: "b"}}
 			},
 			outcome{Waits: []string{"WaitingForQuota/Quota", "WaitingForPod/Draining"}},
+		},
+		"a paused run that was given a missing class": {
+			func(f *Facts) {
+				f.State.Run.Spec.Status, f.WriteErr = "", apierrors.NewNotFound(schema.GroupResource{Resource: "WorkloadPriorityClass"}, "nope")
+			},
+			outcome{Waits: []string{"Paused/Quota", "Blocked/Blocked!"}, RetryAfter: blockedRetry},
+		},
+		"a run with an admission gate": {
+			func(f *Facts) {
+				f.State.Workload.Annotations = map[string]string{constants.AdmissionGatedByAnnotation: "example.com/gate"}
+			},
+			outcome{Waits: []string{"Queued/AdmissionChecks"}},
 		},
 		"a resize":   {func(f *Facts) { f.Plan.Resize = "why" }, outcome{Waits: []string{"Resizing/Draining"}}},
 		"a conflict": {func(f *Facts) { f.WriteErr = apierrors.NewConflict(schema.GroupResource{}, "wl", nil) }, outcome{Unchanged: true, RetryAfter: time.Second}},

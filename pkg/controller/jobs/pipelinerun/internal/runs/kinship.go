@@ -22,7 +22,7 @@ type Kinship int
 
 const (
 	NoChild Kinship = iota
-	// PerhapsChild is for a run whose owner does not show its pipeline yet. Tekton may make a child before it stores that.
+	// PerhapsChild is for a run whose owner does not show its pipeline, or its matrix, yet. Tekton makes a child before it stores those.
 	PerhapsChild
 	TrueChild
 )
@@ -37,9 +37,16 @@ func kinshipOf(run, parent *tektonv1.PipelineRun) Kinship {
 		return PerhapsChild
 	}
 	for _, task := range slices.Concat(spec.Tasks, spec.Finally) {
-		// The size of a matrix, and so its names, may depend on results.
-		named := run.Name == kmeta.ChildName(parent.Name, "-"+task.Name) || task.IsMatrixed() && run.Labels[pipeline.PipelineTaskLabelKey] == task.Name
-		if named && (task.PipelineRef != nil || task.PipelineSpec != nil) {
+		isListed := func(ref tektonv1.ChildStatusReference) bool { return ref.PipelineTaskName == task.Name }
+		switch {
+		case task.PipelineRef == nil && task.PipelineSpec == nil:
+		case run.Name == kmeta.ChildName(parent.Name, "-"+task.Name):
+			return TrueChild
+		case !task.IsMatrixed() || run.Labels[pipeline.PipelineTaskLabelKey] != task.Name:
+		// The size of a matrix may depend on results. Tekton lists all its members at once, just after it has made them.
+		case !slices.ContainsFunc(parent.Status.ChildReferences, isListed):
+			return PerhapsChild
+		case slices.Contains(ChildNames(parent, GVK.Kind), run.Name):
 			return TrueChild
 		}
 	}

@@ -15,15 +15,25 @@ import (
 
 func TestKinship(t *testing.T) {
 	type wrapper = *testingrun.RunWrapper
+	member := func(name string, listed ...string) func(run, parent wrapper) {
+		return func(run, parent wrapper) {
+			run.Label(pipeline.PipelineTaskLabelKey, "each").Name = name
+			for _, name := range listed {
+				ref := tektonv1.ChildStatusReference{Name: name, PipelineTaskName: "each"}
+				ref.Kind = GVK.Kind
+				parent.Status.ChildReferences = append(parent.Status.ChildReferences, ref)
+			}
+		}
+	}
 	for name, tc := range map[string]struct {
 		change func(run, parent wrapper)
 		want   Kinship
 	}{
-		"the run of a child pipeline": {func(_, _ wrapper) {}, TrueChild},
-		"of one in finally":           {func(run, _ wrapper) { run.Name = "parent-last" }, TrueChild},
-		"a member of a matrix of them": {func(run, _ wrapper) {
-			run.Label(pipeline.PipelineTaskLabelKey, "each").Name = "parent-each-1"
-		}, TrueChild},
+		"the run of a child pipeline":              {func(_, _ wrapper) {}, TrueChild},
+		"of one in finally":                        {func(run, _ wrapper) { run.Name = "parent-last" }, TrueChild},
+		"a member of a matrix of them":             {member("parent-each-1", "parent-each-0", "parent-each-1"), TrueChild},
+		"one that is not listed yet":               {member("parent-each-1"), PerhapsChild},
+		"one more than the matrix has":             {member("parent-each-2", "parent-each-0", "parent-each-1"), NoChild},
 		"a second run for one":                     {func(run, _ wrapper) { run.Label(pipeline.PipelineTaskLabelKey, "child").Name = "parent-child-1" }, NoChild},
 		"a run for an ordinary task":               {func(run, _ wrapper) { run.Name = "parent-task" }, NoChild},
 		"one in another queue":                     {func(run, _ wrapper) { run.Queue("other") }, NoChild},
