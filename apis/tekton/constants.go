@@ -15,6 +15,9 @@ const (
 	// HoldTasksOwnerPending is the label's value on a run that its owner created Pending.
 	HoldTasksOwnerPending = "owner-pending"
 
+	// UncheckedLabel is on a run that was accepted while Kueue was down, until Kueue has seen it.
+	UncheckedLabel = "kueue.x-k8s.io/unchecked"
+
 	// ReleasedByOwnerAnnotation records that the owner has released such a run. It is a new key
 	// and not a new value of the label, because Tekton can revert a changed value.
 	ReleasedByOwnerAnnotation = "kueue.x-k8s.io/released-by-owner"
@@ -73,4 +76,9 @@ const (
 const (
 	HoldTaskRunsPolicy = "kueue-hold-taskruns"
 	GatePodsPolicy     = "kueue-gate-task-pods"
+	// RequireGatePolicy refuses a task's Pod that neither GatePodsPolicy nor Kueue's webhook has gated.
+	RequireGatePolicy = "kueue-require-task-gate"
 )
+
+// PendingTaskRunsAnnotation is on the integration's own webhook configuration, and says whether Tekton accepts a Pending TaskRun.
+const PendingTaskRunsAnnotation = "kueue.x-k8s.io/pending-taskruns"

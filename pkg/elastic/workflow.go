@@ -24,7 +24,8 @@ func IsForTask(wl *kueue.Workload) bool {
 
 // Continues reports whether a started workflow waits for the Workload: a task's top-up, or a child workflow.
 func Continues(wl *kueue.Workload) bool {
-	return IsForTask(wl) || !IsTopUp(wl) && (wl.Spec.QueuedAt != nil || metav1.HasAnnotation(wl.ObjectMeta, hints.QueuedAtAnnotation))
+	hasEarlierPlace := wl.Spec.QueuedAt != nil || metav1.HasAnnotation(wl.ObjectMeta, hints.QueuedAtAnnotation)
+	return IsForTask(wl) || hasEarlierPlace && !IsTopUp(wl) && wl.Annotations[hints.MadeLateAnnotation] != "true"
 }
 
 // StatusBatchPeriod returns how long a LocalQueue's status may lag behind a change of the Workload. It is longer for

@@ -33,6 +33,13 @@ func TestHintsMeanTheSameAsFieldsAndAsAnnotations(t *testing.T) {
 	}
 }
 
+func TestAWorkloadThatWasMadeLateIsNoChild(t *testing.T) {
+	wl := workflow()
+	if wl.Annotations = map[string]string{hints.MadeLateAnnotation: "true"}; Continues(wl) {
+		t.Error("it would pass the head of a StrictFIFO queue")
+	}
+}
+
 func TestAStoredTopUpIsPinnedByItsAnnotation(t *testing.T) {
 	wl, _ := holding(4)
 	wl.Annotations = map[string]string{elasticapi.TopUpFlavorsAnnotation: "cpu=spot,memory=spot"}
