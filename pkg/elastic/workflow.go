@@ -9,6 +9,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
 	"sigs.k8s.io/kueue/fork/apis/hints"
+	utilcmp "sigs.k8s.io/kueue/pkg/util/cmp"
 )
 
 // OwnsTopUps reports whether the Workload is a workflow's, whose controller asks for top-ups as tasks become ready.
@@ -26,6 +27,11 @@ func IsForTask(wl *kueue.Workload) bool {
 func Continues(wl *kueue.Workload) bool {
 	hasEarlierPlace := wl.Spec.QueuedAt != nil || metav1.HasAnnotation(wl.ObjectMeta, hints.QueuedAtAnnotation)
 	return IsForTask(wl) || hasEarlierPlace && !IsTopUp(wl) && wl.Annotations[hints.MadeLateAnnotation] != "true"
+}
+
+// ContinuingFirst orders two Workloads that have the same place in line, as those of a burst do. Places are kept in whole seconds.
+func ContinuingFirst(a, b *kueue.Workload) int {
+	return utilcmp.CompareBool(Continues(a), Continues(b))
 }
 
 // StatusBatchPeriod returns how long a LocalQueue's status may lag behind a change of the Workload. It is longer for

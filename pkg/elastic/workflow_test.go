@@ -40,6 +40,13 @@ func TestAWorkloadThatWasMadeLateIsNoChild(t *testing.T) {
 	}
 }
 
+func TestATaskGoesBeforeARunOfTheSameSecond(t *testing.T) {
+	run, _ := holding(4)
+	task := NewTopUp(workflow(), &kueue.PodSet{Name: "a"}, 1, elasticapi.TopUpReady, nil)
+	got := []int{ContinuingFirst(task, run), ContinuingFirst(run, task), ContinuingFirst(run, run), ContinuingFirst(task, task)}
+	gomega.NewWithT(t).Expect(got).To(gomega.Equal([]int{-1, 1, 0, 0}))
+}
+
 func TestAStoredTopUpIsPinnedByItsAnnotation(t *testing.T) {
 	wl, _ := holding(4)
 	wl.Annotations = map[string]string{elasticapi.TopUpFlavorsAnnotation: "cpu=spot,memory=spot"}
