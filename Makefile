@@ -64,13 +64,16 @@ package_stock-kueue := sigs.k8s.io/kueue/cmd/kueue
 TEKTON_HELPERS := $(addprefix bin/node/,entrypoint nop sidecarlogresults workingdirinit)
 package_of = $(or $(package_$(1)),$(if $(filter tekton-%,$(1)),github.com/tektoncd/pipeline/cmd/$(1:tekton-%=%),k8s.io/kubernetes/cmd/$(1)))
 
-.PHONY: bin node manager clean
+.PHONY: bin node tekton manager clean
 bin: $(CLUSTER) manager bin/share/kueue.yaml bin/share/tekton bin/share/kuberay.yaml bin/share/jobset.yaml bin/share/multikueue ## Build kueue, kueuectl, sandbox, kubectl and the cluster's programs into bin/.
 
 $(CLUSTER) $(GENERATORS) bin/apidiff bin/ginkgo bin/stock-kueue bin/helm bin/image: hack/tools/go.mod hack/tools/go.sum
 	@hack/build.sh hack/tools $(@F) $(call package_of,$(@F))
 
 node: bin/node/kubelet $(TEKTON_HELPERS) ## Put the programs of "sandbox up --real-node" into bin/node. Needs apt-get and micromamba, and installs nothing.
+
+tekton: ## Build an older Tekton for "sandbox up --tekton". TEKTON=<version>.
+	@hack/old-tekton.sh "$${TEKTON:-}"
 
 bin/node/kubelet:
 	@hack/node-programs.sh
@@ -192,13 +195,15 @@ test-upstream: apply $(addprefix bin/,etcd kube-apiserver kubectl) ## Run upstre
 	$(GO_TEST) $(PATCHED_PACKAGES)
 	go run ./test/conformance -gates on -focus 'singlecluster/(conversion|controller/jobs/raycluster)$$'
 
-E2E = $(GO_TEST) -count=1 -timeout=$(if $(filter soak,$@),0,60m) -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips
+# KUBERNETES=<version> and TEKTON=<version> give every sandbox of the end-to-end tests older ones.
+VERSIONS = -kubernetes="$${KUBERNETES:-}" -tekton="$${TEKTON:-}"
+E2E = $(GO_TEST) -count=1 -timeout=$(if $(filter soak,$@),0,60m) -v ./test/e2e -ginkgo.v -ginkgo.no-color -ginkgo.silence-skips $(VERSIONS)
 # Specs mostly wait, so those that need one small cluster each run on several at once.
 PROCS ?= 2
 PARALLEL_E2E = bin/ginkgo --procs=$(PROCS) --vet=off -v --no-color --silence-skips
 
 test-e2e: bin bin/ginkgo ## Run the end-to-end tests on a sandbox, except those of the next four targets and of soak. FOCUS=<regexp> chooses among all that need no real node.
-	$(if $(FOCUS),$(E2E) -ginkgo.focus="$$FOCUS" -ginkgo.label-filter='!node',$(PARALLEL_E2E) --label-filter='!long && !multikueue && !install && !node && !soak' ./test/e2e)
+	$(if $(FOCUS),$(E2E) -ginkgo.focus="$$FOCUS" -ginkgo.label-filter='!node',$(PARALLEL_E2E) --label-filter='!long && !multikueue && !install && !node && !soak' ./test/e2e -- $(VERSIONS))
 
 test-long: bin ## Run the slower end-to-end tests.
 	$(E2E) -ginkgo.label-filter=long

@@ -88,6 +88,8 @@ func newUp() *cobra.Command {
 	requireDir(cmd, &options.Dir)
 	cmd.Flags().StringVar(&options.Config, "config", "", "a Kueue Configuration to lay over the default one")
 	cmd.Flags().StringVar(&options.Kueue, "kueue", "", "a manager binary to run instead of bin/kueue")
+	cmd.Flags().StringVar(&options.Kubernetes, "kubernetes", "", "an older Kubernetes to emulate, from 1.33, or a folder with the programs of one")
+	cmd.Flags().StringVar(&options.Tekton, "tekton", "", `an older Tekton, such as v1.9; needs "make tekton TEKTON=v1.9"`)
 	cmd.Flags().BoolVar(&options.WithoutTekton, "without-tekton", false, `leave Tekton and its CRDs out until "start tekton"`)
 	cmd.Flags().BoolVar(&options.RealNode, "real-node", false, `add a real kubelet, and cordon the simulated nodes; needs root and "make node"`)
 	cmd.Flags().IntVar(&options.Workers, "workers", 0, "how many worker clusters to start, with this one as their MultiKueue hub")

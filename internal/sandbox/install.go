@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	resolutionv1beta1 "github.com/tektoncd/pipeline/pkg/apis/resolution/v1beta1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -39,7 +41,12 @@ func (s *Sandbox) install(ctx context.Context, objects []*unstructured.Unstructu
 			continue
 		}
 		setServicePort(object.Object, webhook.Name, int64(s.BasePort+portOffset))
-		if err := c.Create(ctx, object); client.IgnoreAlreadyExists(err) != nil {
+		err := c.Create(ctx, object)
+		// The chart leaves these out on an older cluster, too.
+		if meta.IsNoMatchError(err) && strings.HasPrefix(object.GetKind(), "MutatingAdmissionPolicy") {
+			continue
+		}
+		if client.IgnoreAlreadyExists(err) != nil {
 			return fmt.Errorf("creating %s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 	}

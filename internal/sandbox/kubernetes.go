@@ -39,7 +39,7 @@ func (s *Sandbox) startAPIServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = s.spawn(program{name: APIServer, path: s.binary("kube-apiserver"), args: append(slices.Concat(audit, egress),
+	err = s.spawn(s.kubernetesProgram(APIServer, append(slices.Concat(audit, egress),
 		"--etcd-servers=http://"+s.address(etcdPort),
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+s.port(apiServerPort),
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
@@ -56,7 +56,7 @@ func (s *Sandbox) startAPIServer(ctx context.Context) error {
 		"--client-ca-file="+servingCertFile,
 		// No node controller runs that would lift the not-ready taint.
 		"--disable-admission-plugins=TaintNodesByCondition",
-	)})
+	)...))
 	if err != nil {
 		return err
 	}
@@ -103,7 +103,7 @@ func (s *Sandbox) startControllerManager(ctx context.Context) error {
 }
 
 func (s *Sandbox) controlLoop(name string, args ...string) program {
-	return program{name: name, path: s.binary("kube-" + name), args: append(args,
+	return s.kubernetesProgram(name, append(args,
 		"--kubeconfig="+s.Kubeconfig(), "--secure-port=0", "--leader-elect=false", "--kube-api-qps=200", "--kube-api-burst=400",
-	)}
+	)...)
 }

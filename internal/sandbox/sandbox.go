@@ -54,6 +54,10 @@ type Options struct {
 	Config string
 	// Kueue names a manager to run instead of the one in Bin.
 	Kueue string
+	// Kubernetes is an older release to emulate, or a folder with the programs of one.
+	Kubernetes string
+	// Tekton is an older release that "make tekton" has built.
+	Tekton string
 	// WithoutTekton leaves Tekton and its CRDs out until the component is started.
 	WithoutTekton bool
 	// WithoutKueue leaves Kueue out, so that it can be installed as on a real cluster. See RunContainers.
@@ -131,6 +135,12 @@ func (s *Sandbox) prepare() (err error) {
 	}
 	if _, err := os.Stat(s.share("kueue.yaml")); err != nil {
 		return fmt.Errorf("the cluster's programs are missing; run \"make bin\": %w", err)
+	}
+	if err := s.chooseVersions(); err != nil {
+		return err
+	}
+	if s.RealNode && s.Tekton != "" {
+		return errors.New("--real-node cannot be combined with --tekton, because the node has the helper images of only the newest Tekton; leave one of them out")
 	}
 	if s.RealNode {
 		if s.Node, err = node.New(s.state(nodeName), s.binary(nodeName)); err != nil {

@@ -28,14 +28,14 @@ func (s *Sandbox) installTekton(ctx context.Context) error {
 	if slices.Contains(s.started(), tektonWebhookName) {
 		return nil
 	}
-	objects, err := manifest.Read(s.share("tekton"))
+	objects, err := manifest.Read(s.tektonManifests())
 	if err != nil {
 		return err
 	}
 	for _, object := range objects {
 		if object.GetKind() == "ConfigMap" && object.GetName() == "config-observability" {
-			// The metrics port is fixed, so two programs would fight over it.
-			object.Object["data"] = map[string]any{"metrics-protocol": "none"}
+			// The metrics port is fixed, so two programs would fight over it. Older releases read the second key.
+			object.Object["data"] = map[string]any{"metrics-protocol": "none", "metrics.backend-destination": "none"}
 		}
 		if data, ok := object.Object["data"].(map[string]any); ok && s.SparesCPU && object.GetName() == "config-logging" {
 			data["loglevel.controller"], data["loglevel.webhook"] = "warn", "warn"
@@ -46,7 +46,7 @@ func (s *Sandbox) installTekton(ctx context.Context) error {
 
 // installTektonAPI installs what needs none of Tekton's programs. With no webhook, nothing is defaulted, validated or converted.
 func (s *Sandbox) installTektonAPI(ctx context.Context) error {
-	objects, err := manifest.Read(s.share("tekton"))
+	objects, err := manifest.Read(s.tektonManifests())
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (s *Sandbox) installTektonAPI(ctx context.Context) error {
 }
 
 func (s *Sandbox) tektonProgram(name string, index int, namespace string, args ...string) program {
-	return program{name: name, path: s.binary(name), args: args, env: []string{
+	return program{name: name, path: s.tektonBinary(name), args: args, env: []string{
 		"KUBECONFIG=" + s.Kubeconfig(), "SYSTEM_NAMESPACE=" + namespace, "METRICS_DOMAIN=tekton.dev/pipeline",
 		"KUBERNETES_MIN_VERSION=v1.28.0", "WEBHOOK_PORT=" + s.port(tektonWebhookPort),
 		"PROBES_PORT=" + s.port(tektonPorts+2*index), "PROFILING_PORT=" + s.port(tektonPorts+2*index+1),

@@ -2,6 +2,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"os"
@@ -46,7 +47,9 @@ var (
 	// inCI chooses the specs of those targets that "make test-ci" runs.
 	inCI = ginkgo.Label("ci")
 
-	useRealNode = flag.Bool("real-node", false, "give the shared cluster a real node")
+	useRealNode       = flag.Bool("real-node", false, "give the shared cluster a real node")
+	kubernetesVersion = flag.String("kubernetes", "", "give every cluster an older Kubernetes")
+	tektonVersion     = flag.String("tekton", "", "give every cluster an older Tekton")
 )
 
 func TestE2E(t *testing.T) {
@@ -83,7 +86,7 @@ func startSandbox(options sandbox.Options, config string) *sandbox.Sandbox {
 	ginkgo.GinkgoHelper()
 	dir, err := os.MkdirTemp("", "kueue-e2e-")
 	must(err)
-	options.Dir = dir
+	options.Dir, options.Kubernetes, options.Tekton = dir, cmp.Or(options.Kubernetes, *kubernetesVersion), *tektonVersion
 	box, err := harness.UpWith(ctx, options, config)
 	must(err)
 	ginkgo.DeferCleanup(func() {
