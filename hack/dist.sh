@@ -55,6 +55,7 @@ manifests() {
   mkdir "$scratch/overlay"
   echo "{resources: [../config/release], images: [{name: kueue-tekton, newName: '$image', newTag: '$version'}]}" >"$scratch/overlay/kustomization.yaml"
   bin/kubectl kustomize "$scratch/overlay" -o "$DIST/manifests.yaml"
+  bin/yq 'select(.kind | test("^MutatingAdmissionPolicy") | not)' "$DIST/manifests.yaml" >"$DIST/manifests-before-1.36.yaml"
 }
 
 image_to() {
@@ -84,7 +85,7 @@ kueuectl() {
 
 checksums() {
   cp hack/release-runs.sh "$DIST"
-  (cd "$DIST" && sha256sum image.tar kueue-tekton-*.tgz kueuectl-* manifests.yaml release-runs.sh | tee SHA256SUMS)
+  (cd "$DIST" && sha256sum image.tar kueue-tekton-*.tgz kueuectl-* manifests*.yaml release-runs.sh | tee SHA256SUMS)
 }
 
 for step; do

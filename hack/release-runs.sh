@@ -5,7 +5,7 @@ set -euo pipefail
 label=kueue.x-k8s.io/hold-tasks
 runs=pipelineruns.v1.tekton.dev
 
-policies=$(kubectl get mutatingadmissionpolicy kueue-hold-taskruns kueue-gate-task-pods --ignore-not-found -o name)
+policies=$(kubectl get validatingadmissionpolicy kueue-require-task-gate kueue-keep-managed-by --ignore-not-found -o name)
 if [[ -n $policies ]]; then
   echo "Kueue's admission policies are still installed, and would hold each new task. Uninstall Kueue first." >&2
   exit 1

@@ -22,6 +22,9 @@ kueue:
       featureGates:
         PartialPreemption: true
 
+# Before Kubernetes 1.36, a new run cannot be held while Kueue is down. One that Kueue would queue is then refused. With true, it starts with no quota.
+startUnqueuedWhileDown: false
+
 # A Job applies these, so they stay after an uninstall.
 queues:
   enabled: true

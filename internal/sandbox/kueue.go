@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -85,7 +86,8 @@ func (s *Sandbox) dropUnservedWebhooks(objects []*unstructured.Unstructured) err
 		if webhooks, ok := object.Object["webhooks"].([]any); ok {
 			object.Object["webhooks"] = slices.DeleteFunc(webhooks, func(webhook any) bool {
 				fields, _ := webhook.(map[string]any)
-				return fields["name"] == "mpipelinerun.kb.io" || fields["name"] == "vpipelinerun.kb.io"
+				name, _ := fields["name"].(string)
+				return strings.Contains(name, "pipelinerun")
 			})
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"knative.dev/pkg/apis"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,6 +20,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/audit"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
 	"sigs.k8s.io/kueue/pkg/workload"
@@ -89,7 +91,10 @@ func (ns *namespace) awaitHeld(run *tektonv1.PipelineRun, task string) {
 	gomega.Eventually(func() (bool, error) {
 		var taskRun tektonv1.TaskRun
 		err := ns.Get(ctx, ns.key(run.Name+"-"+task), &taskRun)
-		return taskRun.IsPending(), err
+		// An older cluster may have only the gate on the Pod, or the refusal of a Pod that has none.
+		isOld := ns.Kubernetes != "" || ns.Tekton != ""
+		gated := ns.pods(func(pod audit.Pod) bool { return metav1.IsControlledBy(pod, &taskRun) && pod.Schedulable.IsZero() })
+		return taskRun.IsPending() || isOld && (len(gated) > 0 || plan.PodWasRefused(&taskRun.Status)), err
 	}).Should(gomega.BeTrue())
 }
 

@@ -23,8 +23,9 @@ var _ = ginkgo.Describe("Installation", func() {
 		ns.awaitOccupant(job)
 		ns.vacate(job)
 
-		binding := &admissionv1.MutatingAdmissionPolicyBinding{}
-		must(c.Get(ctx, client.ObjectKey{Name: tekton.GatePodsPolicy}, binding))
+		must(c.Delete(ctx, &admissionv1.MutatingAdmissionPolicyBinding{ObjectMeta: metav1.ObjectMeta{Name: tekton.GatePodsPolicy}}))
+		binding := &admissionv1.ValidatingAdmissionPolicyBinding{}
+		must(c.Get(ctx, client.ObjectKey{Name: tekton.RequireGatePolicy}, binding))
 		must(c.Delete(ctx, binding))
 		// Kueue can notice this CRD before an install has created the others.
 		gomega.Expect(ns.kubectl("create", "-f", filepath.Join(c.Bin, "share", "tekton", "300-crds", "300-pipelinerun.yaml"))).To(gomega.ContainSubstring("created"))

@@ -149,9 +149,21 @@ var _ = ginkgo.Describe("The user's intent", func() {
 		ns.expectExactSize(run)
 	})
 
-	ginkgo.It("starts no task of a queued run whose owner clears spec.status", func() {
+	ginkgo.It("keeps the clock of a queued run stopped when its owner clears spec.status, and says so", func() {
 		run, _, job := reach(queued)
-		ns.setSpecStatus(run, "")
+		gomega.Expect(ns.kubectl("patch", "pipelinerun", run.Name, "--type=json", `--patch=[{"op":"remove","path":"/spec/status"}]`)).
+			To(gomega.ContainSubstring("Warning: The run stays Pending"))
+		ns.expectNoStart(run)
+		must(ns.Get(ctx, ns.key(run.Name), run))
+		gomega.Expect(run.HasStarted()).To(gomega.BeFalse())
+		ns.vacate(job)
+		ns.finish(run, "a", "b", "last")
+		ns.expectSuccess(run)
+	})
+
+	ginkgo.It("starts no task of a queued run whose owner clears spec.status in Kueue's name", func() {
+		run, _, job := reach(queued)
+		gomega.Expect(ns.kubectl("patch", "pipelinerun", run.Name, "--field-manager=kueue", "--type=merge", `--patch={"spec":{"status":""}}`)).To(gomega.ContainSubstring("patched"))
 		ns.awaitHeld(run, "a")
 		ns.expectNoStart(run)
 		ns.vacate(job)

@@ -22,7 +22,7 @@ var _ = ginkgo.Describe("An outage", func() {
 		ginkgo.DeferCleanup(func() { must(ns.Start(ctx, sandbox.Kueue)) })
 	})
 
-	ginkgo.It("of Kueue starts no task and accepts no run, but fails nothing and lets a cancel through", func() {
+	ginkgo.It("of Kueue starts no queued task, but fails nothing, and lets a new run and a cancel through", func() {
 		ns.queue("cpu=6 memory=1Gi")
 		run := ns.submit(ns.run("run",
 			task("first", "cpu=1"), task("flaky", "cpu=1").WithRetries(1),
@@ -47,7 +47,14 @@ var _ = ginkgo.Describe("An outage", func() {
 			ns.setSpecStatus(cancelled, tektonv1.PipelineRunSpecStatusCancelled)
 			ns.expectFailure(cancelled, "Cancelled", "")
 		}
-		gomega.Expect(ns.Create(ctx, ns.run("new", task("a", "")).Obj())).To(gomega.MatchError(gomega.ContainSubstring("failed calling webhook")))
+		accepted := ns.quickRun("new", task("a", "")).Obj()
+		// An older cluster cannot hold a new run.
+		if err := ns.Create(ctx, accepted); ns.Kubernetes == "" {
+			must(err)
+		}
+		unqueued := testingrun.MakePipelineRun("unqueued", ns.name, task("a", "")).Annotation(sandbox.DurationAnnotation, "1ms")
+		ns.expectSuccess(ns.submit(unqueued))
+		gomega.Expect(ns.startedTasks(accepted)).To(gomega.BeEmpty())
 		ns.expectNoStart(run, "first", "flaky")
 		gomega.Expect(ns.started(graceful, "")).To(gomega.BeEmpty(), "the affinity assistant waits too")
 		ns.expectExplained(run, "manager does not answer", "each +held")
@@ -55,6 +62,9 @@ var _ = ginkgo.Describe("An outage", func() {
 		must(ns.Start(ctx, sandbox.Kueue))
 		ns.finish(run, "flaky", "each", "each", "each", "each")
 		ns.expectSuccess(run)
+		if accepted.UID != "" {
+			ns.expectSuccess(accepted)
+		}
 		ns.expectFailure(graceful, "Cancelled", "")
 		gomega.Expect(ns.startedTasks(graceful)).To(gomega.ConsistOf("last"))
 		ns.expectNothingLeft()

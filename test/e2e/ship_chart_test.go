@@ -15,6 +15,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 	"sigs.k8s.io/kueue/fork/test/harness"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
@@ -39,7 +40,7 @@ var _ = ginkgo.Describe("The packaged chart", install, ginkgo.Ordered, func() {
 	})
 
 	ginkgo.It("comes with checksums, and a kueuectl of its version", func() {
-		gomega.Expect(strings.Count(b.must("sha256sum", "--check", "SHA256SUMS"), ": OK")).To(gomega.Equal(5))
+		gomega.Expect(strings.Count(b.must("sha256sum", "--check", "SHA256SUMS"), ": OK")).To(gomega.Equal(6))
 		gomega.Expect(b.version).To(gomega.MatchRegexp(`^v0\.\d+\.\d+-tekton\.\d+\.\d+\.\d+$`))
 		gomega.Expect(b.must("./kueuectl-"+runtime.GOOS+"-"+runtime.GOARCH, "version")).To(gomega.ContainSubstring(b.version))
 	})
@@ -151,6 +152,23 @@ var _ = ginkgo.Describe("The packaged chart", install, ginkgo.Ordered, func() {
 		b.helmInstall(b.chart, "--values", example("tekton/values.yaml"))
 		b.awaitManager(kueueSystem)
 		gomega.Expect(b.must("kubectl", "get", "localqueues", "--all-namespaces")).To(gomega.MatchRegexp(`team-a +pipelines(?s:.*)team-b +pipelines`))
+	})
+
+	ginkgo.It("queues one namespace as a pilot, leaves the others alone, and backs out", func() {
+		b.helmInstall(b.chart, "--values", example("tekton/pilot-values.yaml"))
+		b.awaitManager(kueueSystem)
+		labelsIn := func(namespace string) (map[string]string, error) {
+			run := testingrun.MakePipelineRun("run", namespace, task("a", "")).Obj()
+			err := b.Create(ctx, run, dryRun)
+			return run.Labels, err
+		}
+		gomega.Eventually(labelsIn).WithArguments("team-a").Should(gomega.HaveKeyWithValue(constants.QueueLabel, "default"))
+		other := ns.submit(ns.quickRun("not-in-the-pilot", task("a", "cpu=100")))
+		gomega.Expect(other.Labels).NotTo(gomega.HaveKey(tekton.HoldTasksLabel))
+		ns.expectSuccess(other)
+
+		b.must("kubectl", "delete", "localqueue", "default", "--namespace", "team-a")
+		gomega.Eventually(labelsIn).WithArguments("team-a").Should(gomega.BeEmpty())
 	})
 
 	ginkgo.It("does not overwrite a queue that somebody else made", func() {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/onsi/ginkgo/v2"
@@ -84,6 +85,32 @@ kueue:
 		gomega.Expect(fileIn(render("queues: {maxRuns: null, quota: {memory: null}}"), "queues.yaml")).To(gomega.ContainSubstring(`coveredResources: ["cpu"]`))
 	})
 
+	ginkgo.DescribeTable("have the mutating policies only where the cluster serves them", func(want int, args ...string) {
+		objects := parseObjects(a.template(a.chart, args...))
+		gomega.Expect(slices.DeleteFunc(objects, func(object *unstructured.Unstructured) bool { return object.GetKind() != "MutatingAdmissionPolicy" })).To(gomega.HaveLen(want))
+	},
+		ginkgo.Entry("1.36", 4),
+		ginkgo.Entry("1.33", 0, "--kube-version=1.33.0"),
+		ginkgo.Entry("a 1.36 that lists its kinds without them", 0, "--api-versions=v1/Pod"),
+		ginkgo.Entry("one that lists them", 4, "--api-versions=v1/Pod,admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"),
+	)
+
+	ginkgo.It("can let runs start unqueued while Kueue is down", func() {
+		named := func(values string) any {
+			for _, object := range render(values) {
+				webhooks, _, _ := unstructured.NestedSlice(object.Object, "webhooks")
+				for _, webhook := range webhooks {
+					if fields := webhook.(map[string]any); fields["name"] == "mpipelinerun-named.kb.io" {
+						return fields["failurePolicy"]
+					}
+				}
+			}
+			return nil
+		}
+		gomega.Expect(named("{}")).To(gomega.Equal("Fail"))
+		gomega.Expect(named("{startUnqueuedWhileDown: true, kueue: {managerConfig: {frameworks: {pod: false, statefulset: false}}}}")).To(gomega.Equal("Ignore"))
+	})
+
 	ginkgo.It("work with cert-manager", func() {
 		objects := render("kueue: {enableCertManager: true}")
 		gomega.Expect(objects).To(gomega.ContainElement(gomega.WithTransform((*unstructured.Unstructured).GetKind, gomega.Equal("Certificate"))))
@@ -95,7 +122,8 @@ kueue:
 		gomega.Expect(err).To(gomega.HaveOccurred())
 		gomega.Expect(output).To(gomega.ContainSubstring(want))
 	},
-		ginkgo.Entry("an old cluster", "Upgrade the cluster to 1.36", "--kube-version=1.35.4"),
+		ginkgo.Entry("an old cluster", "Upgrade the cluster to 1.33", "--kube-version=1.32.4"),
+		ginkgo.Entry("unqueued runs whose Pods would be refused", "Set both to false", "--set=startUnqueuedWhileDown=true"),
 		ginkgo.Entry("no image", "Set it to where you pushed", "--set=kueue.controllerManager.manager.image.repository="),
 		ginkgo.Entry("an empty Configuration", "put your fields in kueue.managerConfig.overrides", "--set=kueue.managerConfig.controllerManagerConfigYaml="),
 		ginkgo.Entry("a queue with the framework off", "Turn it on, or set queues.enabled=false", `--set=kueue.managerConfig.frameworks.tekton\.dev/pipelinerun=false`),

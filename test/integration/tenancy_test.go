@@ -147,7 +147,7 @@ var _ = ginkgo.Describe("A run whose owner is a run", func() {
 		ns.create(&tektonv1.Pipeline{ObjectMeta: ns.meta("pipeline"), Spec: *parent.Spec.PipelineSpec})
 		early := ns.submit(ns.run("early").PipelineRef("pipeline"))
 		ns.workloadOf(early)
-		ns.update(early, func() { early.Spec.Status = "" })
+		ns.edit(early, func() { early.Spec.Status = "" }, func() error { return ns.Update(ctx, early, client.FieldOwner("kueue")) })
 		child := ns.submit(ownedBy(ns.startRun(early), "child"))
 		ns.expectEvent(child, "WaitingForOwner", "early")
 		ns.setStatus(early, func() { early.Status.PipelineSpec = parent.Spec.PipelineSpec })

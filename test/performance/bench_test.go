@@ -15,6 +15,7 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -61,7 +62,9 @@ func (t *bench) removeKueueHooks() {
 	mutating.Name, validating.Name = "kueue-mutating-webhook-configuration", "kueue-validating-webhook-configuration"
 	t.must(t.Delete(t.Context(), mutating))
 	t.must(t.Delete(t.Context(), validating))
+	t.must(t.Delete(t.Context(), &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "zz-kueue-pipelinerun"}}))
 	t.must(t.DeleteAllOf(t.Context(), &admissionv1.MutatingAdmissionPolicy{}))
+	t.must(t.DeleteAllOf(t.Context(), &admissionv1.ValidatingAdmissionPolicy{}))
 }
 
 // serveOnlyV1 spares the API server converting each write of these Tekton resources for the cache of their old version.

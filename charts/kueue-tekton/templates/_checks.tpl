@@ -6,13 +6,20 @@
 {{- $config := include "kueue.managerConfig" $kueue | fromYaml }}
 {{- $runs := dig "integrations" "pipelineRun" dict $config }}
 {{- $reservation := $runs.reservation | default "" | toString | trim | lower }}
-{{- if semverCompare "<1.36.0-0" .Capabilities.KubeVersion.Version }}
-  {{- fail (printf "Kubernetes %s has no MutatingAdmissionPolicy, which holds a run's tasks. Upgrade the cluster to 1.36 or later, or set kueue.enabled=false. With \"helm template\", pass --kube-version." .Capabilities.KubeVersion.Version) }}
+{{- $frameworks := dig "integrations" "frameworks" list $config }}
+{{- /* With no cluster to ask, or no Tekton yet, the manager refuses the runs instead. */}}
+{{- $tekton := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "pipelineruns.tekton.dev" | dig "metadata" "labels" "pipeline.tekton.dev/release" "" }}
+{{- if and (regexMatch "^v?(0\\.|1\\.[0-5]\\.)" $tekton) (has "tekton.dev/pipelinerun" $frameworks) }}
+  {{- fail (printf "Tekton Pipelines %s is too old. Upgrade it to v1.6 or later, or set kueue.enabled=false." $tekton) }}
+{{- else if and .Values.startUnqueuedWhileDown (or (has "pod" $frameworks) (has "statefulset" $frameworks)) }}
+  {{- fail "startUnqueuedWhileDown would start runs whose Pods the frameworks pod and statefulset refuse while Kueue is down. Set both to false in kueue.managerConfig.frameworks." }}
+{{- else if semverCompare "<1.33.0-0" .Capabilities.KubeVersion.Version }}
+  {{- fail (printf "Kubernetes %s is too old. Upgrade the cluster to 1.33 or later, or set kueue.enabled=false. With \"helm template\", pass --kube-version." .Capabilities.KubeVersion.Version) }}
 {{- else if not ($manager.image.repository | default "" | trim) }}
   {{- fail "kueue.controllerManager.manager.image.repository is empty. Set it to where you pushed the image." }}
 {{- else if not $text.kind }}
   {{- fail (printf "kueue.managerConfig.controllerManagerConfigYaml is not a Configuration (%s). Leave it out, and put your fields in kueue.managerConfig.overrides." ($text.Error | default "it has no kind")) }}
-{{- else if not (dig "integrations" "frameworks" list $config) }}
+{{- else if not $frameworks }}
   {{- fail "kueue.managerConfig leaves no framework enabled. Set one to true in kueue.managerConfig.frameworks, or set kueue.enabled=false." }}
 {{- else if and $kueue.Values.enableCertManager (dig "internalCertManagement" "enable" false $config) }}
   {{- fail "kueue.enableCertManager contradicts internalCertManagement.enable in kueue.managerConfig. Turn one of them off." }}

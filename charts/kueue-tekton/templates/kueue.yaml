@@ -8,6 +8,10 @@ templates into "kueue.amended", and they are rendered here with those fields.
 {{- $service := printf "%s-webhook-service" (include "kueue.fullname" $kueue) }}
 {{- $ownCerts := dig "internalCertManagement" "enable" (not $kueue.Values.enableCertManager) (include "kueue.managerConfig" $kueue | fromYaml) }}
 {{- $skipChildren := (first (.Files.Get "files/skip_children.yaml" | fromYaml).webhooks).matchConditions }}
+{{- if not (include "kueue-tekton.queuesRuns" .) }}
+  {{- /* Only the framework's controller has the Pod integration see the Pods that the second condition skips. */}}
+  {{- $skipChildren = slice $skipChildren 0 1 }}
+{{- end }}
 {{- $ourWebhooks := dict }}
 {{- range .Files.Get "files/webhooks.yaml" | splitList "\n---\n" }}
   {{- $_ := set $ourWebhooks (fromYaml .).kind (fromYaml .).webhooks }}
@@ -47,8 +51,11 @@ templates into "kueue.amended", and they are rendered here with those fields.
     {{- end }}
   {{- end }}
   {{- range get $ourWebhooks $object.kind }}
+    {{- if and (eq .name "mpipelinerun-named.kb.io") (or $.Values.startUnqueuedWhileDown (not (include "kueue-tekton.queuesRuns" $))) }}
+      {{- $_ := set . "failurePolicy" "Ignore" }}
+    {{- end }}
     {{- $_ := mergeOverwrite .clientConfig.service (dict "name" $service "namespace" $.Release.Namespace) }}
-    {{- $_ := set $object "webhooks" (append $object.webhooks (merge . (pick $pod "namespaceSelector" "reinvocationPolicy"))) }}
+    {{- $_ := set $object "webhooks" (append $object.webhooks (merge . (pick $pod "namespaceSelector"))) }}
   {{- end }}
 {{- end }}
 ---

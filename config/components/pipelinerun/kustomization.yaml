@@ -2,7 +2,9 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
-- keep_spec.yaml
+- hold_policies.yaml
+- outage_policies.yaml
+- own_webhooks.yaml
 - policies.yaml
 - role.yaml
 - role_binding.yaml
@@ -33,6 +35,12 @@ replacements:
   - select: {name: kueue-mutating-webhook-configuration}
     fieldPaths:
     - webhooks.[name=mpipelinerun.kb.io].namespaceSelector
+    - webhooks.[name=mpipelinerun-named.kb.io].namespaceSelector
+    - webhooks.[name=mpipelinerun-pending.kb.io].namespaceSelector
+    options: {create: true}
+  - select: {kind: MutatingAdmissionPolicy, name: kueue-hold-runs}
+    fieldPaths:
+    - spec.matchConstraints.namespaceSelector
     options: {create: true}
   - select: {kind: ValidatingWebhookConfiguration}
     fieldPaths:

@@ -1,40 +1,9 @@
-# These run inside the API server, so a managed run's tasks are held, and not failed, while Kueue is down.
+# This refuses a Pod that would start with no quota: one that is made while Kueue is down, on a cluster with no MutatingAdmissionPolicy.
+# Tekton takes Forbidden with the words "exceeded quota" for a reason to wait, with the task's timeout stopped. Any other error fails the task.
 apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingAdmissionPolicy
+kind: ValidatingAdmissionPolicy
 metadata:
-  name: kueue-hold-taskruns
-spec:
-  matchConstraints:
-    resourceRules:
-    - operations: [CREATE]
-      apiGroups: [tekton.dev]
-      apiVersions: [v1, v1beta1]
-      resources: [taskruns]
-    objectSelector:
-      matchExpressions:
-      - key: kueue.x-k8s.io/hold-tasks
-        operator: Exists
-  matchConditions:
-  - name: would-start
-    expression: object.?spec.?status.orValue('') == ''
-  mutations:
-  - patchType: JSONPatch
-    jsonPatch:
-      expression: "[JSONPatch{op: 'add', path: '/spec/status', value: 'TaskRunPending'}]"
-  failurePolicy: Fail
-  reinvocationPolicy: Never
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingAdmissionPolicyBinding
-metadata:
-  name: kueue-hold-taskruns
-spec:
-  policyName: kueue-hold-taskruns
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingAdmissionPolicy
-metadata:
-  name: kueue-gate-task-pods
+  name: kueue-require-task-gate
 spec:
   matchConstraints:
     resourceRules:
@@ -46,31 +15,22 @@ spec:
       matchExpressions:
       - key: kueue.x-k8s.io/hold-tasks
         operator: Exists
-  matchConditions:
-  # skip_children.yaml has the opposite condition, so each Pod is held here or seen by the Pod integration.
-  - name: task-or-affinity-assistant
-    expression: >-
-      'tekton.dev/taskRun' in object.metadata.labels ||
-      object.metadata.labels[?'app.kubernetes.io/component'].orValue('') == 'affinity-assistant'
-  - name: not-gated
-    expression: "!object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/task')"
-  mutations:
-  # A JSON patch costs the API server far less than an apply configuration on a Pod with many steps.
-  - patchType: JSONPatch
-    jsonPatch:
-      expression: >-
-        has(object.spec.schedulingGates)
-        ? [JSONPatch{op: 'add', path: '/spec/schedulingGates/-', value: {'name': 'kueue.x-k8s.io/task'}}]
-        : [JSONPatch{op: 'add', path: '/spec/schedulingGates', value: [{'name': 'kueue.x-k8s.io/task'}]}]
+  validations:
+  - expression: >-
+      object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/task') ||
+      !('tekton.dev/taskRun' in object.metadata.labels ||
+      object.metadata.labels[?'app.kubernetes.io/component'].orValue('') == 'affinity-assistant')
+    reason: Forbidden
+    message: "exceeded quota: Kueue does not answer, so the Pod can get none. It is made again when Kueue is back."
   failurePolicy: Fail
-  reinvocationPolicy: Never
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingAdmissionPolicyBinding
+kind: ValidatingAdmissionPolicyBinding
 metadata:
-  name: kueue-gate-task-pods
+  name: kueue-require-task-gate
 spec:
-  policyName: kueue-gate-task-pods
+  policyName: kueue-require-task-gate
+  validationActions: [Deny]
 ---
 # A write through v1beta1 drops spec.managedBy, and Tekton would then start on the hub what already runs on a worker.
 apiVersion: admissionregistration.k8s.io/v1

@@ -41,7 +41,6 @@ rules:
   - admissionregistration.k8s.io
   resourceNames:
   - kueue-gate-task-pods
-  - kueue-hold-taskruns
   resources:
   - mutatingadmissionpolicies
   - mutatingadmissionpolicybindings
@@ -50,11 +49,21 @@ rules:
 - apiGroups:
   - admissionregistration.k8s.io
   resourceNames:
-  - zz-kueue-keep-tekton-spec
+  - zz-kueue-pipelinerun
   resources:
   - mutatingwebhookconfigurations
   verbs:
+  - get
   - patch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - kueue-require-task-gate
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  verbs:
+  - get
 - apiGroups:
   - apiextensions.k8s.io
   resourceNames:
@@ -129,3 +138,16 @@ rules:
   - list
   - patch
   - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kueue-pipelinerun-manager-role
+  namespace: kueue-system
+rules:
+- apiGroups:
+  - tekton.dev
+  resources:
+  - taskruns
+  verbs:
+  - create

@@ -5,7 +5,24 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: kueue-mutating-webhook-configuration
 webhooks:
+# This sees every new run, and fails open.
 - name: mpipelinerun.kb.io
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      name: kueue-webhook-service
+      namespace: kueue-system
+      path: /mutate-tekton-dev-v1-pipelinerun
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  sideEffects: None
+  rules:
+  - operations: [CREATE]
+    apiGroups: [tekton.dev]
+    apiVersions: [v1]
+    resources: [pipelineruns]
+# This must come after it. It refuses a run that names a queue, if neither Kueue nor the policy kueue-hold-runs has held it.
+- name: mpipelinerun-named.kb.io
   admissionReviewVersions: [v1]
   clientConfig:
     service:
@@ -15,22 +32,38 @@ webhooks:
   failurePolicy: Fail
   sideEffects: None
   rules:
-  - operations: [CREATE, UPDATE]
+  - operations: [CREATE]
     apiGroups: [tekton.dev]
     apiVersions: [v1]
     resources: [pipelineruns]
   matchConditions:
-  - name: created-or-waits-for-its-owner
+  - name: names-a-queue-and-is-not-held
     expression: >-
-      oldObject == null ||
+      object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() &&
+      !object.metadata.?labels[?'kueue.x-k8s.io/hold-tasks'].hasValue()
+- name: mpipelinerun-pending.kb.io
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      name: kueue-webhook-service
+      namespace: kueue-system
+      path: /mutate-tekton-dev-v1-pipelinerun
+  failurePolicy: Fail
+  sideEffects: None
+  rules:
+  - operations: [UPDATE]
+    apiGroups: [tekton.dev]
+    apiVersions: [v1]
+    resources: [pipelineruns]
+  matchConditions:
+  # Kueue names itself as the field manager. An earlier release does not, and is known by its rights while it is being replaced.
+  - name: released-by-another-than-kueue-or-given-a-queue
+    expression: >-
       oldObject.spec.?status.orValue('') == 'PipelineRunPending' &&
-      oldObject.metadata.?labels[?'kueue.x-k8s.io/hold-tasks'].orValue('') != 'true' &&
-      !oldObject.metadata.?annotations[?'kueue.x-k8s.io/released-by-owner'].hasValue()
-  - name: created-or-released-or-given-a-queue
-    expression: >-
-      oldObject == null ||
       (oldObject.metadata.?labels[?'kueue.x-k8s.io/hold-tasks'].hasValue()
-      ? object.spec.?status.orValue('') == ''
+      ? object.spec.?status.orValue('') == '' && dyn(request.options).?fieldManager.orValue('') != 'kueue' &&
+      !(request.userInfo.username.endsWith('-controller-manager') &&
+      authorizer.group('kueue.x-k8s.io').resource('workloads').subresource('status').check('patch').allowed())
       : object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() &&
       (object.spec.?status.orValue('') == '' || !oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()))
 ---
@@ -58,12 +91,13 @@ webhooks:
     apiVersions: [v1]
     resources: [pipelineruns]
   matchConditions:
-  # Tekton adds a Pipeline's labels and annotations to a run as it starts, so new keys count only before then.
+  # An unchecked run is validated when it loses that label. Tekton adds a Pipeline's labels and annotations to a run
+  # as it starts, so new keys count only before then. The policy kueue-queue-released-runs adds one while Kueue is down.
   - name: created-or-kueue-metadata-changed
     expression: >-
-      oldObject == null ||
+      oldObject == null ? !object.metadata.?labels[?'kueue.x-k8s.io/unchecked'].hasValue() :
       [[oldObject.metadata.?labels.orValue({}), object.metadata.?labels.orValue({})],
       [oldObject.metadata.?annotations.orValue({}), object.metadata.?annotations.orValue({})]].exists(m,
       m[0].exists(key, key.startsWith('kueue.') && !(key in m[1] && m[1][key] == m[0][key])) ||
       object.spec.?status.orValue('') == 'PipelineRunPending' &&
-      m[1].exists(key, key.startsWith('kueue.') && !(key in m[0])))
+      m[1].exists(key, key.startsWith('kueue.') && key != 'kueue.x-k8s.io/released-by-owner' && !(key in m[0])))

@@ -59,5 +59,6 @@ func (r *Reconciler) leftByTektonKueue(ctx context.Context, run *tektonv1.Pipeli
 	}
 	var namespace corev1.Namespace
 	err := r.client.Get(ctx, client.ObjectKey{Name: run.Namespace}, &namespace)
-	return err == nil && (r.namespaces == nil || r.namespaces.Matches(labels.Set(namespace.Labels))), client.IgnoreNotFound(err)
+	managed := r.options.ManagedJobsNamespaceSelector
+	return err == nil && (managed == nil || managed.Matches(labels.Set(namespace.Labels))), client.IgnoreNotFound(err)
 }

@@ -34,9 +34,10 @@ import (
 
 // Reconciler is the only writer that starts a run's tasks or gives its quota back. Two would race.
 type Reconciler struct {
-	client     client.Client
-	clock      clock.Clock
-	namespaces labels.Selector
+	client client.Client
+	clock  clock.Clock
+	// options are as Kueue gave them.
+	options jobframework.Options
 
 	observer *observe.Observer
 	sizer    *size.Sizer
@@ -63,15 +64,15 @@ func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, re
 	opts = append(slices.Clone(opts), jobframework.WithManageJobsWithoutQueueName(true), jobframework.WithManagedJobsNamespaceSelector(labels.Everything()))
 	observer := &observe.Observer{Client: c, Clock: options.Clock, Policy: policyOf(options)}
 	return &Reconciler{
-		client:     c,
-		clock:      options.Clock,
-		namespaces: options.ManagedJobsNamespaceSelector,
-		observer:   observer,
-		sizer:      &size.Sizer{Observer: observer, Line: line.New(options.Clock)},
-		applier:    &apply.Applier{Client: c, Clock: options.Clock, Recorder: report.Recorder{Events: recorder}},
-		reporter:   &report.Reporter{Client: c, Recorder: report.Recorder{Events: recorder}, Resources: resourcesOf(options)},
-		jobs:       jobframework.NewReconciler(c, recorder, opts...),
-		memos:      utilmaps.NewSyncMap[types.NamespacedName, *memo](0),
+		client:   c,
+		clock:    options.Clock,
+		options:  options,
+		observer: observer,
+		sizer:    &size.Sizer{Observer: observer, Line: line.New(options.Clock)},
+		applier:  &apply.Applier{Client: c, Clock: options.Clock, Recorder: report.Recorder{Events: recorder}},
+		reporter: &report.Reporter{Client: c, Recorder: report.Recorder{Events: recorder}, Resources: resourcesOf(options)},
+		jobs:     jobframework.NewReconciler(c, recorder, opts...),
+		memos:    utilmaps.NewSyncMap[types.NamespacedName, *memo](0),
 	}, nil
 }
 
@@ -119,6 +120,10 @@ func (r *Reconciler) reconcileRun(ctx context.Context, run *tektonv1.PipelineRun
 	if refused := failure.Unfinished(run); refused != nil {
 		after, err := m.finisher.Step(ctx, r.client, run, refused, r.clock.Now())
 		return ctrl.Result{RequeueAfter: after}, err
+	}
+	// The package outage checks such a run first, which wakes it again.
+	if runs.IsUnchecked(run) && run.IsPending() && wl == nil {
+		return ctrl.Result{}, nil
 	}
 	if m.Unseen.AwaitsWorkload(wl, r.clock.Now()) {
 		return ctrl.Result{RequeueAfter: expectations.Timeout}, nil

@@ -52,8 +52,9 @@ type PipelineRun struct {
 	plan     plan.Plan
 	// reservation is recorded on the Workload, so that a change of the default leaves the run as it is.
 	reservation tekton.Reservation
-	// queuedAt is the place in line of a child run's parent, or nil.
+	// queuedAt is the place in line of a child run's parent, or nil. With madeLate, it is the run's own creation.
 	queuedAt *metav1.Time
+	madeLate bool
 	// hasHintFields says that the Workload can have the gated fields. Otherwise it gets the annotations that stand for them.
 	hasHintFields bool
 	// gone says that only finalizers are left to remove.
@@ -134,7 +135,7 @@ func (j *PipelineRun) Run(ctx context.Context, c client.Client, wl *kueue.Worklo
 	if j.cannotStart != nil {
 		return j.cannotStart
 	}
-	started, err := runs.ReplaceSpecStatus(ctx, c, j.run, tektonv1.PipelineRunSpecStatusPending, "")
+	started, err := runs.ReplaceSpecStatus(ctx, runs.AsKueue(c), j.run, tektonv1.PipelineRunSpecStatusPending, "")
 	if runs.IsRefusal(err) {
 		return failure.StartRefused(err)
 	}
@@ -177,6 +178,9 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.AllChecksAnnotation, "true")
 	}
 	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, tekton.ReservationAnnotation, string(j.reservation))
+	if j.madeLate {
+		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.MadeLateAnnotation, "true")
+	}
 	// The PodSets are the plan's, which must stay as they are.
 	wl.Spec.PodSets = slices.Clone(wl.Spec.PodSets)
 	own := taskquota.OwnPodSet(wl.Spec.PodSets)

@@ -5,44 +5,33 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"net/http"
 	"net/url"
-	"slices"
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/hooks"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/installation"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/keepspec"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/multikueue"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
-	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/timeouts"
-	"sigs.k8s.io/kueue/pkg/controller/constants"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 )
 
 // The manifests are in config/components/pipelinerun, because markers cannot express their matchConditions.
 const mutatePath = "/mutate-tekton-dev-v1-pipelinerun"
-
-var (
-	labelsPath      = field.NewPath("metadata", "labels")
-	annotationsPath = field.NewPath("metadata", "annotations")
-)
 
 // Webhook decides which runs are managed, holds them, and refuses what could not be queued.
 type Webhook struct {
@@ -50,6 +39,7 @@ type Webhook struct {
 	// api reads a child run's parent, which may be too new for the cache.
 	api                        client.Reader
 	installation               *installation.Reader
+	versions                   *installation.Versions
 	policy                     settings.Policy
 	disabled                   bool
 	manageJobsWithoutQueueName bool
@@ -62,18 +52,27 @@ var (
 	_ admission.Validator[*tektonv1.PipelineRun] = (*Webhook)(nil)
 )
 
-// SetupWebhook registers the webhooks. It is called a second time if Tekton's CRDs arrive after the manager's start.
-func SetupWebhook(mgr ctrl.Manager, opts ...jobframework.Option) error {
-	options := jobframework.ProcessOptions(opts...)
-	w := &Webhook{
+func newWebhook(mgr ctrl.Manager, options jobframework.Options) (*Webhook, error) {
+	versions, err := installation.NewVersions(mgr, options.Clock)
+	return &Webhook{
 		client:                     mgr.GetClient(),
 		api:                        mgr.GetAPIReader(),
-		installation:               installation.NewReader(mgr.GetAPIReader(), options.Clock),
+		installation:               installation.NewReader(mgr.GetAPIReader()),
+		versions:                   versions,
 		policy:                     policyOf(options),
 		disabled:                   options.NoopWebhook,
 		manageJobsWithoutQueueName: options.ManageJobsWithoutQueueName,
 		namespaceSelector:          options.ManagedJobsNamespaceSelector,
 		defaultQueueExists:         options.Queues.DefaultLocalQueueExist,
+	}, err
+}
+
+// SetupWebhook registers the webhooks. It is called a second time if Tekton's CRDs arrive after the manager's start.
+func SetupWebhook(mgr ctrl.Manager, opts ...jobframework.Option) error {
+	options := jobframework.ProcessOptions(opts...)
+	w, err := newWebhook(mgr, options)
+	if err != nil {
+		return err
 	}
 	logs := jobframework.WebhookLogConstructor(runs.GVK, options.RoleTracker)
 	if err := ctrl.NewWebhookManagedBy(mgr, &tektonv1.PipelineRun{}).WithValidator(w).WithLogConstructor(logs).Complete(); err != nil {
@@ -83,6 +82,8 @@ func SetupWebhook(mgr ctrl.Manager, opts ...jobframework.Option) error {
 	if _, registered := server.WebhookMux().Handler(&http.Request{URL: &url.URL{Path: mutatePath}}); registered != mutatePath {
 		server.Register(mutatePath, &admission.Webhook{Handler: w, LogConstructor: logs})
 		server.Register(keepspec.Path, &admission.Webhook{Handler: keepspec.Handler(w.installation.TektonConfig), LogConstructor: logs})
+		server.Register(hooks.HoldTaskRunPath, &admission.Webhook{Handler: hooks.HoldTaskRun(w.client), LogConstructor: logs})
+		server.Register(hooks.GatePodPath, &admission.Webhook{Handler: admission.HandlerFunc(hooks.GatePod), LogConstructor: logs})
 	}
 	return nil
 }
@@ -94,9 +95,17 @@ func (w *Webhook) Handle(ctx context.Context, req admission.Request) admission.R
 	if err := json.Unmarshal(req.Object.Raw, &run); err != nil {
 		return admission.Errored(http.StatusBadRequest, err)
 	}
+	var warnings []string
 	before, err := json.Marshal(&run)
-	if err == nil {
-		err = w.mutate(ctx, &run, req.Operation == admissionv1.Create)
+	switch {
+	case err != nil:
+	case req.Operation == admissionv1.Create:
+		err = w.mutateNew(ctx, &run)
+	case !runs.IsManaged(&run):
+		// A run that its owner made Pending is released, or given a queue.
+		err = w.hold(ctx, &run)
+	case run.Spec.Status == "" && !w.disabled:
+		warnings = keepPending(&run)
 	}
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
@@ -105,19 +114,56 @@ func (w *Webhook) Handle(ctx context.Context, req admission.Request) admission.R
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
-	return admission.PatchResponseFromRaw(before, after)
+	return admission.PatchResponseFromRaw(before, after).WithWarnings(warnings...)
 }
 
-// mutate sees a run when it is created, and when one that waits for its owner is released or given a queue.
-func (w *Webhook) mutate(ctx context.Context, run *tektonv1.PipelineRun, created bool) error {
-	job := &PipelineRun{run: run}
-	if !created && runs.IsManaged(run) {
-		if run.Spec.Status == "" && !w.disabled {
-			job.Suspend()
-			metav1.SetMetaDataAnnotation(&run.ObjectMeta, tekton.ReleasedByOwnerAnnotation, "true")
-		}
+// keepPending undoes a release by anybody but Kueue, which would start the run's timeout while it waits in its queue.
+func keepPending(run *tektonv1.PipelineRun) (warnings []string) {
+	if run.Spec.Status = tektonv1.PipelineRunSpecStatusPending; !runs.WaitsForOwner(run) {
+		return []string{"The run stays Pending until Kueue admits it. To see what it waits for, run: kueuectl explain pipelinerun " + run.Name}
+	}
+	metav1.SetMetaDataAnnotation(&run.ObjectMeta, tekton.ReleasedByOwnerAnnotation, "true")
+	return nil
+}
+
+// mutateNew also makes the changes to the spec that Tekton would refuse later.
+func (w *Webhook) mutateNew(ctx context.Context, run *tektonv1.PipelineRun) error {
+	if err := w.hold(ctx, run); err != nil || w.disabled {
+		return err
+	}
+	// "tkn pipeline start --last" copies only the spec of an earlier run, with what was put there for that one.
+	if run.Spec.Timeouts != nil {
+		timeouts.Restore(run.Spec.Timeouts)
+	}
+	if !runs.IsManaged(run) {
+		multikueue.ClearManagedBy(run)
 		return nil
 	}
+	err := errors.Join(multikueue.SetManagedBy(ctx, w.client, w.api, run), w.extendTimeouts(ctx, run))
+	multikueue.MarkRemote(run)
+	return err
+}
+
+// checkLate is for a run that was accepted while Kueue was down. The update that follows is validated as a creation is.
+func (w *Webhook) checkLate(ctx context.Context, run *tektonv1.PipelineRun) error {
+	if !run.IsPending() {
+		// A graceful cancel has started it, so its finally tasks are held already.
+		delete(run.Labels, tekton.UncheckedLabel)
+		jobframework.ApplyDefaultLocalQueue(run, w.defaultQueueExists)
+		return nil
+	}
+	multikueue.MarkRemote(run)
+	return w.hold(ctx, run)
+}
+
+// hold decides whether the run is managed, and marks it so.
+func (w *Webhook) hold(ctx context.Context, run *tektonv1.PipelineRun) error {
+	// The policy kueue-hold-runs comes before the webhook. Its mark says whether the run was created Pending.
+	released := runs.IsUnchecked(run) && metav1.HasAnnotation(run.ObjectMeta, tekton.ReleasedByOwnerAnnotation)
+	if run.IsPending() && (released || run.Labels[tekton.UncheckedLabel] == tekton.HoldTasksQueued) {
+		run.Spec.Status = ""
+	}
+	delete(run.Labels, tekton.UncheckedLabel)
 	// A copy of an earlier run carries that run's marks.
 	delete(run.Annotations, tekton.ReleasedByOwnerAnnotation)
 	delete(run.Annotations, tekton.FailureAnnotation)
@@ -132,12 +178,7 @@ func (w *Webhook) mutate(ctx context.Context, run *tektonv1.PipelineRun, created
 		value = tekton.HoldTasksOwnerPending
 	}
 	metav1.SetMetaDataLabel(&run.ObjectMeta, tekton.HoldTasksLabel, value)
-	if run.Spec.Status == "" {
-		job.Suspend()
-	}
-	if created {
-		return errors.Join(multikueue.SetManagedBy(ctx, w.client, w.api, run), w.extendTimeouts(ctx, run))
-	}
+	run.Spec.Status = cmp.Or(run.Spec.Status, tektonv1.PipelineRunSpecStatusPending)
 	return nil
 }
 
@@ -184,88 +225,4 @@ func (w *Webhook) manages(ctx context.Context, run *tektonv1.PipelineRun) (bool,
 		jobframework.ApplyDefaultWorkloadPriorityClass(ctx, w.client, run)
 	}
 	return managed, err
-}
-
-func (w *Webhook) ValidateCreate(ctx context.Context, run *tektonv1.PipelineRun) (admission.Warnings, error) {
-	if w.disabled || !runs.IsManaged(run) {
-		return nil, nil
-	}
-	errs := jobframework.ValidateJobOnCreate(&PipelineRun{run: run})
-	runSettings, settingsErrs := settings.Parse(run.Annotations)
-	reservation, reservationErr := w.policy.ReservationFor(&runSettings)
-	var tasks []tektonv1.PipelineTask
-	if spec := run.Spec.PipelineSpec; spec != nil {
-		tasks = slices.Concat(spec.Tasks, spec.Finally)
-		if err := sizing.CheckTaskCount(len(tasks)); err != nil && reservation != tekton.RunOnly {
-			errs = append(errs, field.Forbidden(field.NewPath("spec", "pipelineSpec", "tasks"), err.Error()))
-		}
-	}
-	// A child's annotations are its parent's.
-	if kin, _, err := runs.ReadKinship(ctx, w.api, run); err != nil || kin != runs.NoChild {
-		return nil, cmp.Or(err, invalid(run, errs))
-	}
-	errs = append(errs, multikueue.ValidateRoute(ctx, w.client, run)...)
-	errs = append(errs, settingsErrs...)
-	if tasks != nil {
-		errs = append(errs, runSettings.CheckTasks(tasks)...)
-	}
-	if reservationErr != nil {
-		errs = append(errs, reservationErr)
-	}
-	return w.policy.Warnings(&runSettings), invalid(run, errs)
-}
-
-func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.PipelineRun) (admission.Warnings, error) {
-	// The adoption of a run that is under way must not fail on what the run was created with.
-	if !runs.IsManaged(old) && !old.IsPending() {
-		return nil, nil
-	}
-	if w.disabled || !runs.IsManaged(old) {
-		return w.ValidateCreate(ctx, run)
-	}
-	var errs field.ErrorList
-	if !runs.IsManaged(run) || run.Labels[tekton.HoldTasksLabel] != old.Labels[tekton.HoldTasksLabel] {
-		errs = append(errs, field.Forbidden(labelsPath.Key(tekton.HoldTasksLabel),
-			"is immutable, because it keeps the run's tasks within their quota; cancel or delete the run instead"))
-	}
-	if err := validateQueueChange(old, run); err != nil {
-		errs = append(errs, err)
-	} else {
-		errs = append(errs, jobframework.ValidateJobOnUpdate(&PipelineRun{run: old}, &PipelineRun{run: run}, w.defaultQueueExists)...)
-		errs = append(errs, jobframework.ValidateQueueName(run)...)
-		if jobframework.QueueNameForObject(old) != jobframework.QueueNameForObject(run) {
-			errs = append(errs, multikueue.ValidateRoute(ctx, w.client, run)...)
-		}
-	}
-	for _, key := range sets.List(sets.KeySet(old.Annotations).Insert(slices.Collect(maps.Keys(run.Annotations))...)) {
-		if (settings.Owns(key) || key == tekton.DispatchedFromAnnotation) && old.Annotations[key] != run.Annotations[key] {
-			errs = append(errs, field.Forbidden(annotationsPath.Key(key), "is immutable, because the run is sized once; create a new run with the new value"))
-		}
-	}
-	return nil, invalid(run, errs)
-}
-
-func validateQueueChange(old, run *tektonv1.PipelineRun) *field.Error {
-	path := labelsPath.Key(constants.QueueLabel)
-	switch from, to := jobframework.QueueNameForObject(old), jobframework.QueueNameForObject(run); {
-	case from == to:
-		return nil
-	case !run.IsPending():
-		return field.Forbidden(path, "is immutable once the run has started; cancel the run and create it in the other queue")
-	case to == "":
-		return field.Forbidden(path, "cannot be removed from a queued run; name another queue, or cancel the run")
-	}
-	return nil
-}
-
-func (w *Webhook) ValidateDelete(context.Context, *tektonv1.PipelineRun) (admission.Warnings, error) {
-	return nil, nil
-}
-
-// invalid makes a 422, on which Tekton fails the parent of a refused child run. It would retry a 403 for ever.
-func invalid(run *tektonv1.PipelineRun, errs field.ErrorList) error {
-	if len(errs) == 0 {
-		return nil
-	}
-	return apierrors.NewInvalid(runs.GVK.GroupKind(), run.Name, errs)
 }

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -28,10 +27,11 @@ import (
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/hooks"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/installation"
-	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/keepspec"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/multikueue"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/observe"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/outage"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/report"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/stray"
@@ -53,7 +53,6 @@ import (
 // +kubebuilder:rbac:groups="",resources=pods,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:groups="",resources=configmaps,resourceNames=config-defaults;feature-flags,verbs=get
 // +kubebuilder:rbac:groups=apiextensions.k8s.io,resources=customresourcedefinitions,resourceNames=pipelineruns.tekton.dev,verbs=get
-// +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingadmissionpolicies;mutatingadmissionpolicybindings,resourceNames=kueue-hold-taskruns;kueue-gate-task-pods,verbs=get
 
 func init() {
 	schemeBuilder := runtime.NewSchemeBuilder(tektonv1.AddToScheme, resolutionv1beta1.AddToScheme, resolve.AddStepActionToScheme)
@@ -89,7 +88,7 @@ func AddMultiKueueAdapter(adapters map[string]jobframework.MultiKueueAdapter, mg
 
 // ReadTektonConfig returns the defaults and feature flags of a cluster's Tekton.
 func ReadTektonConfig(ctx context.Context, api client.Reader) (*config.Config, error) {
-	return installation.NewReader(api, clock.RealClock{}).TektonConfig(ctx)
+	return installation.NewReader(api).TektonConfig(ctx)
 }
 
 const resourcesOption = "pipelinerun/resources"
@@ -123,11 +122,15 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 	if err != nil {
 		return err
 	}
-	api := mgr.GetAPIReader()
-	r.observer.Tekton, r.observer.API, r.applier.API, r.sizer.Installation = tektonCache, api, api, installation.NewReader(api, r.clock)
+	webhook, err := newWebhook(mgr, r.options)
+	if err != nil {
+		return err
+	}
+	r.observer.Tekton, r.observer.API, r.applier.API = tektonCache, webhook.api, webhook.api
+	r.sizer.Installation, r.sizer.Abilities = webhook.installation, &installation.Abilities{Versions: webhook.versions, Client: r.client}
 	name := strings.ToLower(runs.GVK.Kind)
-	if err := r.sizer.Installation.CheckPolicies(context.Background()); err != nil {
-		mgr.GetLogger().WithName(name).Error(err, "No PipelineRun will be started")
+	if err := r.sizer.Abilities.FindMode(context.Background()); err != nil {
+		mgr.GetLogger().WithName(name).Error(err, "No PipelineRun will be started while this lasts")
 	}
 
 	options := controller.Options{LogConstructor: roletracker.NewLogConstructor(r.jobs.RoleTracker(), name)}
@@ -153,10 +156,11 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 	if err != nil {
 		return err
 	}
-	if err := keepspec.SetupCACopy(mgr); err != nil {
-		return err
-	}
-	return stray.Setup(mgr, tektonCache, r.jobs.RoleTracker())
+	return errors.Join(
+		hooks.Setup(mgr, hooks.Scope{Namespaces: r.options.ManagedJobsNamespaceSelector, WithoutQueueName: r.options.ManageJobsWithoutQueueName}),
+		outage.Setup(mgr, webhook.checkLate),
+		stray.Setup(mgr, tektonCache, r.jobs.RoleTracker()),
+	)
 }
 
 // awaitOtherKinds lets an install of Tekton create the rest of its CRDs. Kueue does not repeat a setup that failed.

@@ -5,12 +5,14 @@ import (
 	"context"
 	"time"
 
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
@@ -31,8 +33,11 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 	if job.queuedAt, err = r.observer.ParentQueuedAt(ctx, run, m.Memory); err != nil {
 		return 0, err
 	}
+	if job.madeLate = job.queuedAt == nil && wl == nil && isLate(run, state.Now); job.madeLate {
+		job.queuedAt = &run.CreationTimestamp
+	}
 	if run.IsPending() && wl != nil && workload.IsAdmitted(wl) {
-		job.cannotStart = r.sizer.Installation.CheckPolicies(ctx)
+		job.cannotStart = r.sizer.Abilities.Check(ctx)
 	}
 	if err := r.liftHold(ctx, job, m); err != nil {
 		return 0, err
@@ -59,6 +64,12 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 		err = &failure.Refusal{Reason: failure.ReasonCannotQueue, Message: err.Error()}
 	}
 	return runs.Soonest(result.RequeueAfter, deferred), cmp.Or(err, priorityErr)
+}
+
+// isLate reports whether a Workload that is made now would cost the run its place in line, as after an outage.
+func isLate(run *tektonv1.PipelineRun, now time.Time) bool {
+	const usualDelay = 3 * time.Second
+	return run.Labels[tekton.HoldTasksLabel] == tekton.HoldTasksQueued && now.Sub(run.CreationTimestamp.Time) > usualDelay
 }
 
 // annotateForResize changes the Workload in memory only. The framework replaces its spec, and writes the whole object.

@@ -2,6 +2,8 @@
 package metrics
 
 import (
+	"strconv"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -23,6 +25,15 @@ var (
 
 // SizingFailures has the one label reason, which is that of the failed run.
 var SizingFailures = counter("sizing_failures_total", "The number of runs that were failed because they could not be sized.", "reason")
+
+var mode = promauto.With(metrics.Registry).NewGaugeVec(
+	prometheus.GaugeOpts{Name: prefix + "mode", Help: "Is 1, with labels that say how the tasks of runs are held."}, []string{"mode", "pending_taskruns"})
+
+// SetMode records what adds the scheduling gate, and whether TaskRuns are held as Pending too.
+func SetMode(by string, pendingTaskRuns bool) {
+	mode.Reset()
+	mode.WithLabelValues(by, strconv.FormatBool(pendingTaskRuns)).Set(1)
+}
 
 func counter(name, help, label string) *prometheus.CounterVec {
 	return promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, []string{label})

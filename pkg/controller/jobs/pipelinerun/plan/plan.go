@@ -39,8 +39,10 @@ type Plan struct {
 	Restore  []Restoring
 	// ClearSteps has TaskRuns whose status must forget the steps of a withdrawn Pod, and Wake those that must forget the Pod.
 	ClearSteps, Wake []*tektonv1.TaskRun
-	Stop             []Stopping
-	Delete           []*corev1.Pod
+	// AskAgain has TaskRuns whose Pod was refused while Kueue was down. Tekton would wait a minute before it made another.
+	AskAgain []*tektonv1.TaskRun
+	Stop     []Stopping
+	Delete   []*corev1.Pod
 	// ForceDelete has withdrawn Pods on lost nodes, whose names their successors need.
 	ForceDelete []*corev1.Pod
 	Fail        []Failure
@@ -101,6 +103,7 @@ func Decide(s *State) Plan {
 	p.failRefusedTaskRuns()
 	p.noteAwaitedPods()
 	p.restartClocks()
+	p.retryRefusedPods()
 	p.enforceTimeouts()
 	p.checkPodsReady()
 	p.observeUnlabelledPods()

@@ -71,6 +71,7 @@ func summary(p *Plan) string {
 	addPods("withdraw", p.Withdraw...)
 	addTaskRuns("clear", p.ClearSteps)
 	addTaskRuns("wake", p.Wake)
+	addTaskRuns("again", p.AskAgain)
 	for _, restoring := range p.Restore {
 		addPods("restore", restoring.Pod)
 	}

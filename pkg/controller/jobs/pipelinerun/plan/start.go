@@ -64,21 +64,28 @@ func (p *planner) startUncounted() {
 			p.Ungate = append(p.Ungate, Ungating{Pod: pod, Placement: placement})
 		}
 	}
-	released := map[*task]int32{}
+	// Where a TaskRun cannot be Pending, all members of a matrix are released at once, and only their gates keep to the limit.
+	released, running := map[*task]int32{}, map[*task]int32{}
 	p.eachMember(func(t *task, m *member) {
 		if m.wantsToRun() && !m.pending() {
 			released[t]++
 		}
+		if m.wantsToRun() && len(m.live) > 0 {
+			running[t]++
+		}
 	})
 	p.eachMember(func(t *task, m *member) {
-		switch {
+		switch limit := cmp.Or(p.Settings.MaxParallel[t.name], math.MaxInt32); {
 		case !m.wantsToRun() || p.Run.IsCancelled():
 		case m.pending():
-			if t.name != "" && p.Resize == "" && !Stops(p.Run, t.name) && released[t] < cmp.Or(p.Settings.MaxParallel[t.name], math.MaxInt32) {
+			if t.name != "" && p.Resize == "" && !Stops(p.Run, t.name) && released[t] < limit {
 				released[t]++
 				p.start(m, placement)
 			}
-		case len(m.gated) > 0 && placeable(fmt.Sprintf("task %q", t.name), m.gated[0]):
+		case len(m.gated) > 0 && (len(m.live) > 0 || running[t] < limit) && placeable(fmt.Sprintf("task %q", t.name), m.gated[0]):
+			if len(m.live) == 0 {
+				running[t]++
+			}
 			p.start(m, placement)
 		}
 	})

@@ -19,14 +19,27 @@ import (
 // allowance is round, so that the original can be read from a lengthened timeout. Runs in flight depend on its value.
 const allowance = 10_000 * time.Hour
 
-// Extend lengthens the timeouts. Those of a copied run are long already, and 0 means none.
+// Extend lengthens the timeouts. It leaves one that is long already, and 0, which means none.
 func Extend(timeouts *tektonv1.TimeoutFields) {
-	// The pipeline's timeout must cover the sum of the other two.
-	for timeout, extra := range map[*metav1.Duration]time.Duration{timeouts.Pipeline: 2 * allowance, timeouts.Tasks: allowance, timeouts.Finally: allowance} {
+	for timeout, extra := range extras(timeouts) {
 		if timeout != nil && timeout.Duration > 0 && timeout.Duration < allowance {
 			timeout.Duration += extra
 		}
 	}
+}
+
+// Restore undoes Extend, for a run that is made from the spec of another. It leaves a timeout that is too long to be one of ours.
+func Restore(timeouts *tektonv1.TimeoutFields) {
+	for timeout, extra := range extras(timeouts) {
+		if timeout != nil && timeout.Duration > extra && timeout.Duration < extra+allowance/10 {
+			timeout.Duration -= extra
+		}
+	}
+}
+
+// extras gives the pipeline's timeout twice the allowance, because it must cover the sum of the other two.
+func extras(timeouts *tektonv1.TimeoutFields) map[*metav1.Duration]time.Duration {
+	return map[*metav1.Duration]time.Duration{timeouts.Pipeline: 2 * allowance, timeouts.Tasks: allowance, timeouts.Finally: allowance}
 }
 
 // Span is a stretch of time.

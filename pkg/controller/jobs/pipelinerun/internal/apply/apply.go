@@ -129,6 +129,11 @@ func (a *Applier) Apply(ctx context.Context, run *tektonv1.PipelineRun, p *plan.
 	for _, taskRun := range p.Wake {
 		add("waking TaskRun", taskRun, func() error { return a.wake(ctx, taskRun) })
 	}
+	for _, taskRun := range p.AskAgain {
+		add("asking again for the Pod of TaskRun", taskRun, func() error {
+			return editTaskRunStatus(ctx, a.Client, taskRun, func(status *tektonv1.TaskRunStatus) { status.Conditions = nil })
+		})
+	}
 	for _, pod := range p.Withdraw {
 		add("withdrawing Pod", pod, remember(func() error { return hide(ctx, a.Client, pod, a.Clock.Now()) }, func() {
 			metrics.Interruptions.WithLabelValues(m.Queue).Inc()

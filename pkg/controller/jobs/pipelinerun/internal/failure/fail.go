@@ -41,7 +41,7 @@ func Fail(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refus
 		}
 	}
 	released := run.DeepCopy()
-	err := clientutil.Patch(ctx, c, released, func() (bool, error) {
+	err := clientutil.Patch(ctx, runs.AsKueue(c), released, func() (bool, error) {
 		if released.IsPending() {
 			released.Spec.Status = ""
 		}

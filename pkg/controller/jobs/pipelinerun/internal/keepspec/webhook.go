@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
-// Path is where config/components/pipelinerun/keep_spec.yaml sends the updates.
+// Path is where config/components/pipelinerun/own_webhooks.yaml sends the updates.
 const Path = "/mutate-tekton-dev-v1-keep-spec"
 
 // Handler returns the webhook, given a way to read Tekton's configuration.

@@ -54,7 +54,7 @@ var (
 func NewAdapter(mgr ctrl.Manager, config configapi.PipelineRunIntegration) jobframework.MultiKueueAdapter {
 	realClock := clock.RealClock{}
 	return &adapter{
-		client: mgr.GetClient(), api: mgr.GetAPIReader(), installation: installation.NewReader(mgr.GetAPIReader(), realClock), clock: realClock,
+		client: mgr.GetClient(), api: mgr.GetAPIReader(), installation: installation.NewReader(mgr.GetAPIReader()), clock: realClock,
 		recorder:    report.Recorder{Events: mgr.GetEventRecorder(constants.KueueName + "-pipelinerun-dispatcher")},
 		copySecrets: config.CopySecrets, retention: ptr.Deref(config.RemoteRetention, metav1.Duration{Duration: defaultRetention}).Duration,
 	}

@@ -96,10 +96,21 @@ func SetManagedBy(ctx context.Context, c, api client.Reader, run *tektonv1.Pipel
 	case route.check == nil && managedBy == kueue.MultiKueueControllerName:
 		run.Spec.ManagedBy = nil
 	}
+	return errors.Join(err, kinErr)
+}
+
+// MarkRemote makes the run's label say whether it is for a worker.
+func MarkRemote(run *tektonv1.PipelineRun) {
 	if delete(run.Labels, tekton.RemoteLabel); ptr.Deref(run.Spec.ManagedBy, "") == kueue.MultiKueueControllerName {
 		metav1.SetMetaDataLabel(&run.ObjectMeta, tekton.RemoteLabel, "true")
 	}
-	return errors.Join(err, kinErr)
+}
+
+// ClearManagedBy is for a new run with no queue. One that is made from the spec of a dispatched run would otherwise never start.
+func ClearManagedBy(run *tektonv1.PipelineRun) {
+	if ptr.Deref(run.Spec.ManagedBy, "") == kueue.MultiKueueControllerName && jobframework.QueueNameForObject(run) == "" {
+		run.Spec.ManagedBy = nil
+	}
 }
 
 // ValidateRoute refuses a queue through which the run could never start.

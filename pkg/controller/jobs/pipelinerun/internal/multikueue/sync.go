@@ -41,7 +41,7 @@ func (f *following) create(ctx context.Context) (time.Duration, error) {
 func (f *following) createCopy(ctx context.Context) error {
 	if f.Run.IsPending() {
 		// Tekton refuses a start time on a Pending run.
-		err := clientutil.Patch(ctx, f.client, f.Run, func() (bool, error) {
+		err := clientutil.Patch(ctx, runs.AsKueue(f.client), f.Run, func() (bool, error) {
 			f.Run.Spec.Status = ""
 			return true, nil
 		})

@@ -24,6 +24,12 @@ func IsManaged(object client.Object) bool {
 	return found
 }
 
+// IsUnchecked reports whether the run was accepted while Kueue was down, and has not been seen since.
+func IsUnchecked(run client.Object) bool {
+	_, found := run.GetLabels()[tekton.UncheckedLabel]
+	return found
+}
+
 // WaitsForOwner reports whether a run that was created Pending has not been released yet.
 func WaitsForOwner(run *tektonv1.PipelineRun) bool {
 	return run.IsPending() && run.Labels[tekton.HoldTasksLabel] == tekton.HoldTasksOwnerPending &&

@@ -15,6 +15,9 @@ import (
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
 )
 
+// AsKueue is for a write that releases a run. The webhook undoes that for any other field manager.
+func AsKueue(c client.Client) client.Client { return client.WithFieldOwner(c, "kueue") }
+
 // ReplaceSpecStatus changes spec.status of a PipelineRun or TaskRun, and reports whether it did. Pending and cancellation
 // share that field, so the write is conditional on its value. The resource version would conflict with every status update.
 func ReplaceSpecStatus(ctx context.Context, c client.Client, object client.Object, from, to string) (bool, error) {

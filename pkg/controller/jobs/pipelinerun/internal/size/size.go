@@ -26,6 +26,7 @@ import (
 type Sizer struct {
 	*observe.Observer
 	Installation *installation.Reader
+	Abilities    *installation.Abilities
 	Line         *line.Line
 }
 
@@ -60,7 +61,7 @@ func (r *Sizer) PodSets(ctx context.Context, s *plan.State, m *observe.Memory, r
 func (r *Sizer) sizeWith(ctx context.Context, resolver *resolve.Resolver, s *plan.State, m *observe.Memory) ([]kueue.PodSet, error) {
 	run := s.Run
 	// A run that cannot start must hold no quota.
-	if err := r.Installation.CheckPolicies(ctx); err != nil {
+	if err := r.Abilities.Check(ctx); err != nil {
 		return nil, err
 	}
 	env, err := r.Environment(ctx, run, m)

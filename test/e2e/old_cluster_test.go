@@ -1,0 +1,90 @@
+package e2e
+
+import (
+	"cmp"
+	"os"
+	"time"
+
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"sigs.k8s.io/kueue/fork/internal/sandbox"
+	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
+	"sigs.k8s.io/kueue/fork/test/harness"
+	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
+)
+
+var _ = ginkgo.Describe("A cluster with no MutatingAdmissionPolicy", long, inCI, ginkgo.Ordered, ginkgo.ContinueOnFailure, func() {
+	var (
+		c  *cluster
+		ns *namespace
+	)
+	ginkgo.BeforeAll(func() { c = startClusterWith(sandbox.Options{Kubernetes: cmp.Or(*kubernetesVersion, "1.33")}, "") })
+	ginkgo.BeforeEach(func() {
+		ns = c.newNamespace()
+		ns.queue("cpu=2 memory=1Gi")
+		ginkgo.DeferCleanup(func() { must(c.Start(ctx, sandbox.Kueue)) })
+	})
+	noQueue := func(ns *namespace) *testingrun.RunWrapper {
+		return testingrun.MakePipelineRun("unqueued", ns.name, task("a", "").Workspace("data")).ClaimTemplate("data").Annotation(sandbox.DurationAnnotation, "1ms")
+	}
+
+	ginkgo.It("keeps a burst within its quota, and says that a webhook holds the tasks", func() {
+		model := ns.quickRun("run", task("a", "cpu=1"), task("each", "cpu=1").WithMatrix(testingrun.ArrayParam("x", numbers(3)...)).After("a"))
+		ns.expectSuccess(ns.burst(4, model)...)
+		ns.expectPeak("cpu=2")
+		ns.expectNothingLeft()
+		gomega.Expect(harness.Metric(c.Sandbox, "kueue_pipelinerun_mode", `mode="webhook"`)).To(gomega.Equal(1.0))
+		gomega.Expect(os.ReadFile(c.Log(sandbox.Kueue))).To(gomega.MatchRegexp(`Holding the tasks.*"webhook"`))
+	})
+
+	ginkgo.It("pauses a preempted run, and runs no task again", func() {
+		run := ns.submit(ns.run("run", task("a", "cpu=1").Workspace("data"), task("b", "cpu=1").Workspace("data").After("a")).ClaimTemplate("data"))
+		ns.awaitRunning(run, "a")
+		job := ns.occupy("2")
+		ns.expectEvent(run, "Paused", "Preempted")
+		ns.finish(run, "a")
+		ns.awaitOccupant(job)
+		ns.expectNoStart(run, "a")
+		ns.vacate(job)
+		ns.finish(run, "b")
+		ns.expectSuccess(run)
+		gomega.Expect(ns.startedTasks(run)).To(gomega.Equal([]string{"a", "b"}))
+	})
+
+	ginkgo.It("starts and fails no task while Kueue is down, however short its timeout, and goes on at once afterwards", func() {
+		each := task("each", "cpu=500m").WithMatrix(testingrun.ArrayParam("x", numbers(3)...)).After("first")
+		each.Timeout = &metav1.Duration{Duration: 10 * time.Second}
+		run := ns.submit(ns.run("run", task("first", "cpu=1"), task("flaky", "cpu=500m").WithRetries(1), each))
+		flaky := ns.awaitRunning(run, "flaky")
+		ns.awaitRunning(run, "first")
+
+		must(c.Stop(sandbox.Kueue))
+		ns.finish(run, "first")
+		ns.finishPod(flaky, "1")
+		ns.awaitHeld(run, "each-2")
+		gomega.Consistently(ns.startedTasks).WithArguments(run).WithTimeout(11 * time.Second).Should(gomega.ConsistOf("first", "flaky"))
+
+		must(c.Start(ctx, sandbox.Kueue))
+		// Tekton by itself would wait a minute.
+		gomega.Eventually(ns.startedTasks).WithArguments(run).WithTimeout(30 * time.Second).Should(gomega.ContainElement("each"))
+		ns.finish(run, "each", "each", "each", "flaky")
+		ns.expectSuccess(run)
+		ns.expectWithin("cpu=2")
+		ns.expectNothingLeft()
+	})
+
+	ginkgo.It("refuses only the runs that could be Kueue's while Kueue is down", func() {
+		queuesAll := c.newNamespace()
+		ns.create(utiltestingapi.MakeLocalQueue("default", queuesAll.name).ClusterQueue(ns.name).Obj())
+		gomega.Eventually(ns.kubectl).WithArguments("get", "mutatingwebhookconfiguration", "zz-kueue-pipelinerun", "-o", "yaml").Should(gomega.ContainSubstring(queuesAll.name))
+
+		must(c.Stop(sandbox.Kueue))
+		for _, run := range []*tektonv1.PipelineRun{ns.run("named", task("a", "")).Obj(), noQueue(queuesAll).Obj()} {
+			gomega.Expect(ns.Create(ctx, run)).To(gomega.MatchError(gomega.ContainSubstring("failed calling webhook")))
+		}
+		ns.expectSuccess(ns.submit(noQueue(ns)))
+	})
+})
