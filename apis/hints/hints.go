@@ -22,8 +22,8 @@ const (
 	// QueuedAtAnnotation is an RFC 3339 time that stands for spec.queuedAt.
 	QueuedAtAnnotation = "kueue.x-k8s.io/queued-at"
 
-	// MadeLateAnnotation, when "true", says that the Workload's place in line is when its own job was created, and not that of a parent.
-	MadeLateAnnotation = "kueue.x-k8s.io/made-late"
+	// OwnPlaceAnnotation, when "true", says that spec.queuedAt is the Workload's own place in line, and not that of a parent.
+	OwnPlaceAnnotation = "kueue.x-k8s.io/own-place"
 
 	// AllChecksAnnotation, when "true", makes every admission check of the ClusterQueue apply.
 	// Kueue picks checks by flavor, and a Workload that requests nothing has none.

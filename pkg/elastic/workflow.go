@@ -25,8 +25,8 @@ func IsForTask(wl *kueue.Workload) bool {
 
 // Continues reports whether a started workflow waits for the Workload: a task's top-up, or a child workflow.
 func Continues(wl *kueue.Workload) bool {
-	hasEarlierPlace := wl.Spec.QueuedAt != nil || metav1.HasAnnotation(wl.ObjectMeta, hints.QueuedAtAnnotation)
-	return IsForTask(wl) || hasEarlierPlace && !IsTopUp(wl) && wl.Annotations[hints.MadeLateAnnotation] != "true"
+	hasPlace := wl.Spec.QueuedAt != nil || metav1.HasAnnotation(wl.ObjectMeta, hints.QueuedAtAnnotation)
+	return IsForTask(wl) || hasPlace && !IsTopUp(wl) && wl.Annotations[hints.OwnPlaceAnnotation] != "true"
 }
 
 // ContinuingFirst orders two Workloads that have the same place in line, as those of a burst do. Places are kept in whole seconds.

@@ -33,9 +33,9 @@ func TestHintsMeanTheSameAsFieldsAndAsAnnotations(t *testing.T) {
 	}
 }
 
-func TestAWorkloadThatWasMadeLateIsNoChild(t *testing.T) {
+func TestAWorkloadWithAPlaceOfItsOwnIsNoChild(t *testing.T) {
 	wl := workflow()
-	if wl.Annotations = map[string]string{hints.MadeLateAnnotation: "true"}; Continues(wl) {
+	if wl.Annotations = map[string]string{hints.OwnPlaceAnnotation: "true"}; Continues(wl) {
 		t.Error("it would pass the head of a StrictFIFO queue")
 	}
 }

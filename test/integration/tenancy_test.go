@@ -3,6 +3,7 @@ package integration
 import (
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
@@ -105,6 +106,39 @@ var _ = ginkgo.Describe("Quota goes to the next run", func() {
 		must(ns.Delete(ctx, deleted))
 		must(ns.Delete(ctx, wl))
 		await(ns, next, "released", isReleased)
+	})
+
+	ginkgo.It("only when the Pod of a deleted run has stopped, whatever UID it was made with", func() {
+		deleted := ns.startRun(ns.submit(ns.run("deleted", task("a", "cpu=2"))))
+		taskRun := ns.createTaskRun(deleted, "a")
+		must(ns.setMetadata(taskRun, "labels", pipeline.PipelineRunUIDLabelKey, new("other")))
+		pod := ns.runPod(ns.createPod(taskRun))
+		next := ns.submit(ns.run("next", task("a", "cpu=2")))
+		must(ns.Delete(ctx, deleted))
+		gomega.Consistently(poll(ns, next, runIsPending)).WithTimeout(3 * time.Second).Should(gomega.BeTrue())
+		ns.endPod(pod)
+		await(ns, next, "released", isReleased)
+	})
+
+	ginkgo.It("in line, and not to one that was parked in a missing queue or with a missing Pipeline", func() {
+		first := ns.startRun(ns.submit(ns.run("first", task("a", "cpu=2"))))
+		moved, mended := ns.submit(ns.run("moved", task("a", "cpu=2")).Queue("none")), ns.submit(ns.run("mended").PipelineRef("later"))
+		time.Sleep(3 * time.Second)
+		honest := ns.submit(ns.run("honest", task("a", "cpu=2")))
+		ns.workloadOf(honest)
+		time.Sleep(time.Second)
+		must(ns.setMetadata(moved, "labels", constants.QueueLabel, new(queueName)))
+		ns.create(&tektonv1.Pipeline{ObjectMeta: ns.meta("later"), Spec: *honest.Spec.PipelineSpec})
+		ns.workloadOf(mended)
+		await(ns, ns.workloadOf(moved), "moved", func(wl *kueue.Workload) bool { return wl.Spec.QueueName == queueName })
+		for _, parked := range []*tektonv1.PipelineRun{moved, mended} {
+			gomega.Expect(hints.QueuedAt(ns.workloadOf(parked)).Time).To(gomega.BeTemporally(">", hints.QueuedAt(ns.workloadOf(honest)).Time))
+		}
+
+		ns.endRun(first)
+		await(ns, ns.workloadOf(first), "let go", func(wl *kueue.Workload) bool { return len(wl.Finalizers) == 0 })
+		ns.expectEvent(first, "FinishedWorkload", "")
+		gomega.Consistently(ns.eventsOf).WithArguments(first, "FinishedWorkload").Should(gomega.HaveLen(1))
 	})
 
 	ginkgo.It("when that has its Pods' priority and is moved to the queue", func() {

@@ -52,9 +52,9 @@ type PipelineRun struct {
 	plan     plan.Plan
 	// reservation is recorded on the Workload, so that a change of the default leaves the run as it is.
 	reservation tekton.Reservation
-	// queuedAt is the place in line of a child run's parent, or nil. With madeLate, it is the run's own creation.
-	queuedAt *metav1.Time
-	madeLate bool
+	// queuedAt is the place in line of a child run's parent, or nil. With hasOwnPlace, it is a new place of the run's own.
+	queuedAt    *metav1.Time
+	hasOwnPlace bool
 	// hasHintFields says that the Workload can have the gated fields. Otherwise it gets the annotations that stand for them.
 	hasHintFields bool
 	// gone says that only finalizers are left to remove.
@@ -178,15 +178,15 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.AllChecksAnnotation, "true")
 	}
 	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, tekton.ReservationAnnotation, string(j.reservation))
-	if j.madeLate {
-		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.MadeLateAnnotation, "true")
+	if j.hasOwnPlace {
+		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.OwnPlaceAnnotation, "true")
 	}
 	// The PodSets are the plan's, which must stay as they are.
 	wl.Spec.PodSets = slices.Clone(wl.Spec.PodSets)
 	own := taskquota.OwnPodSet(wl.Spec.PodSets)
 	own.PodsPerMember = new(int32(len(sizing.Assistants(own))))
 	wl.Spec.OwnTopUps, wl.Spec.FinalRequests, wl.Spec.QueuedAt = new(true), new(true), j.queuedAt
-	if j.workload != nil {
+	if j.workload != nil && !j.hasOwnPlace {
 		// The parent may have ended since.
 		wl.Spec.QueuedAt = cmp.Or(j.workload.Spec.QueuedAt, j.queuedAt)
 	}

@@ -78,10 +78,11 @@ func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.Pipelin
 		} else if stands {
 			return w.ValidateCreate(ctx, run)
 		}
-	case checked && jobframework.QueueNameForObject(old) == "":
+	case checked:
+		errs = jobframework.ValidateJobOnCreate(&PipelineRun{run: run})
 		// It may get the default queue although it has started.
 		old = old.DeepCopy()
-		metav1.SetMetaDataLabel(&old.ObjectMeta, constants.QueueLabel, run.Labels[constants.QueueLabel])
+		metav1.SetMetaDataLabel(&old.ObjectMeta, constants.QueueLabel, cmp.Or(old.Labels[constants.QueueLabel], run.Labels[constants.QueueLabel]))
 	case runs.IsUnchecked(run) && !runs.IsUnchecked(old):
 		errs = append(errs, field.Forbidden(labelsPath.Key(tekton.UncheckedLabel), "is only for a run that is created while Kueue is down; leave it out"))
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"time"
 
-	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -13,9 +12,11 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
@@ -25,16 +26,21 @@ import (
 // syncWorkload applies the plan to the run's Workload, mostly through the job framework. It returns when to look again, or 0.
 func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decided *plan.Plan, m *memo) (time.Duration, error) {
 	run, wl := state.Run, state.Workload
-	if wl == nil && decided.PodSets == nil || wl != nil && workloadfinish.IsFinished(wl) && len(wl.Finalizers) == 0 {
+	if wl == nil && decided.PodSets == nil {
 		return 0, nil
+	}
+	// The framework would record the event FinishedWorkload a second time.
+	if wl != nil && workloadfinish.IsFinished(wl) {
+		return 0, client.IgnoreNotFound(workload.RemoveFinalizer(ctx, r.client, wl))
 	}
 	job := newJob(state, decided, r.observer.Policy)
 	var err error
 	if job.queuedAt, err = r.observer.ParentQueuedAt(ctx, run, m.Memory); err != nil {
 		return 0, err
 	}
-	if job.madeLate = job.queuedAt == nil && wl == nil && isLate(run, state.Now); job.madeLate {
-		job.queuedAt = &run.CreationTimestamp
+	if job.queuedAt == nil {
+		job.queuedAt = ownPlace(state, m.log.Wait.Kind)
+		job.hasOwnPlace = job.queuedAt != nil
 	}
 	if run.IsPending() && wl != nil && workload.IsAdmitted(wl) {
 		job.cannotStart = r.sizer.Abilities.Check(ctx)
@@ -66,10 +72,17 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 	return runs.Soonest(result.RequeueAfter, deferred), cmp.Or(err, priorityErr)
 }
 
-// isLate reports whether a Workload that is made now would cost the run its place in line, as after an outage.
-func isLate(run *tektonv1.PipelineRun, now time.Time) bool {
+// ownPlace returns the run's place in line where that is not its Workload's creation, or nil. A run keeps its place while it waits
+// for Kueue or a resolver. It earns none in another queue, or while it cannot be queued, or a tenant could book places ahead.
+func ownPlace(s *plan.State, lastWait diagnosis.Kind) *metav1.Time {
 	const usualDelay = 3 * time.Second
-	return run.Labels[tekton.HoldTasksLabel] == tekton.HoldTasksQueued && now.Sub(run.CreationTimestamp.Time) > usualDelay
+	switch run, wl := s.Run, s.Workload; {
+	case wl != nil && wl.Spec.QueueName != jobframework.QueueNameForObject(run):
+		return new(metav1.NewTime(s.Now))
+	case wl == nil && (lastWait == "" || lastWait.Passes()) && run.Labels[tekton.HoldTasksLabel] == tekton.HoldTasksQueued && s.Now.Sub(run.CreationTimestamp.Time) > usualDelay:
+		return &run.CreationTimestamp
+	}
+	return nil
 }
 
 // annotateForResize changes the Workload in memory only. The framework replaces its spec, and writes the whole object.

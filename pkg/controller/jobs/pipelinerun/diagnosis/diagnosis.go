@@ -130,7 +130,12 @@ func OfRun(wl *kueue.Workload, queue *Queue) Finding {
 	if found := queue.admissionObstacles(wl); len(found) > 0 {
 		return found[0]
 	}
-	return Finding{Kind: Quota, Cause: fmt.Sprintf("Waiting for quota in LocalQueue %s%s", wl.Spec.QueueName, message(kueue.WorkloadQuotaReserved)), Remedy: moreQuota}
+	cause := fmt.Sprintf("Waiting for quota in LocalQueue %s", wl.Spec.QueueName)
+	// The scheduler may not have looked at the Workload since it was moved to this queue.
+	if reserved := meta.FindStatusCondition(wl.Status.Conditions, kueue.WorkloadQuotaReserved); reserved != nil && reserved.ObservedGeneration >= wl.Generation {
+		cause += ": " + reserved.Message
+	}
+	return Finding{Kind: Quota, Cause: cause, Remedy: moreQuota}
 }
 
 // OfTask says why Pods of an admitted run's task have no quota. The refusal is the scheduler's message, if it has given one.

@@ -50,7 +50,7 @@ func (a *Applier) Apply(ctx context.Context, run *tektonv1.PipelineRun, p *plan.
 	}
 	for _, ungating := range p.Ungate {
 		m.Unseen.WillUngate(ungating.Pod)
-		add("ungating Pod", ungating.Pod, func() error { return ungate(ctx, a.Client, ungating.Pod, ungating.Placement) })
+		add("ungating Pod", ungating.Pod, func() error { return ungate(ctx, a.Client, run, ungating.Pod, ungating.Placement) })
 	}
 	var mu sync.Mutex
 	// setSpecStatus takes note of how long the API server has been refusing.

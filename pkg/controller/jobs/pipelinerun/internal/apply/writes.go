@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,12 +24,14 @@ import (
 
 // This file has the single writes to TaskRuns and Pods. Each is conditional on what the plan was made for.
 
-func ungate(ctx context.Context, c client.Client, pod *corev1.Pod, placement podset.PodSetInfo) error {
+func ungate(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, pod *corev1.Pod, placement podset.PodSetInfo) error {
 	pod = pod.DeepCopy()
 	return clientutil.Patch(ctx, c, pod, func() (bool, error) {
 		// These may have been inherited from a run that was copied, so they are overwritten.
 		utilmaps.Copy(&pod.Labels, placement.Labels)
 		utilmaps.Copy(&pod.Annotations, placement.Annotations)
+		// The Pods of a deleted run are found by this label, which taskRunSpecs can override.
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, pipeline.PipelineRunUIDLabelKey, string(run.UID))
 		err := podset.Merge(ctrl.LoggerFrom(ctx), &pod.ObjectMeta, &pod.Spec, podset.PodSetInfo{NodeSelector: placement.NodeSelector, Tolerations: placement.Tolerations})
 		return utilpod.Ungate(pod, tekton.SchedulingGate), err
 	})

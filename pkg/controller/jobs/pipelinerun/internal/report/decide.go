@@ -112,7 +112,7 @@ func Decide(ctx context.Context, f *Facts) Verdict {
 	switch refused := failure.AsRefusal(err); {
 	case f.AwaitedParent != "":
 		v.RetryAfter = time.Second
-		v.Waits = normal(diagnosis.Owner, reasonWaitingForOwner, fmt.Sprintf("Waiting for its parent, run %s, to be admitted and to show its pipeline", f.AwaitedParent))
+		v.Waits = normal(diagnosis.Owner, reasonWaitingForOwner, fmt.Sprintf("Waiting for its parent, run %s, to be admitted and to show this run as one of its children", f.AwaitedParent))
 	case f.Plan.Overdue:
 		v.retry(f.WriteErr)
 		v.Waits = warning(diagnosis.Blocked, diagnosis.ReasonNotEnded, fmt.Sprintf(
