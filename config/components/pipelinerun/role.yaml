@@ -41,6 +41,7 @@ rules:
   - admissionregistration.k8s.io
   resourceNames:
   - kueue-gate-task-pods
+  - kueue-hold-taskruns
   resources:
   - mutatingadmissionpolicies
   - mutatingadmissionpolicybindings

@@ -23,7 +23,8 @@ import (
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
 )
 
-// +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingadmissionpolicies;mutatingadmissionpolicybindings,resourceNames=kueue-gate-task-pods,verbs=get
+// An earlier release reads kueue-hold-taskruns too, and must go on starting runs while it is being replaced.
+// +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=mutatingadmissionpolicies;mutatingadmissionpolicybindings,resourceNames=kueue-hold-taskruns;kueue-gate-task-pods,verbs=get
 // +kubebuilder:rbac:groups=admissionregistration.k8s.io,resources=validatingadmissionpolicies;validatingadmissionpolicybindings,resourceNames=kueue-require-task-gate,verbs=get
 // +kubebuilder:rbac:groups=tekton.dev,namespace=kueue-system,resources=taskruns,verbs=create
 
