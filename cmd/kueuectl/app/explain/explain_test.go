@@ -98,10 +98,12 @@ func TestMembersOfATask(t *testing.T) {
 	for name, tc := range map[string]struct {
 		facts         facts
 		first         tektonv1.TaskRunStatusFields
+		refused       bool
 		state, detail string
 	}{
 		"between waves":            {facts: facts{}, state: running, detail: "1 running, 2 held"},
 		"one lacks quota":          {facts: facts{topUps: topUp("ready")}, state: waiting, detail: "1 waiting, 1 running, 1 held, needs cpu=1"},
+		"its Pod was refused":      {facts: facts{}, refused: true, state: held, detail: "3 held"},
 		"a retry's Pod":            {facts: facts{pods: gated}, first: retried, state: held, detail: "3 held"},
 		"interrupted":              {facts: facts{pods: gated, events: stopped}, state: interrupted, detail: "1 interrupted, 2 held"},
 		"gated, and never stopped": {facts: resuming, first: listed, state: waiting, detail: "1 waiting, 2 held, needs cpu=1"},
@@ -112,6 +114,9 @@ func TestMembersOfATask(t *testing.T) {
 			f.run, f.workload = newRun().Annotation(tekton.InterruptibleTasksAnnotation, "*").Obj(), newWorkload().Obj()
 			f.taskRuns = []tektonv1.TaskRun{*first, *member("b").Held().Obj(), *member("c").Held().Obj()}
 			f.taskRuns[0].Status.TaskRunStatusFields = tc.first
+			if tc.refused {
+				f.taskRuns[0].Status.MarkResourceOngoing("ExceededResourceQuota", "denied by "+tekton.RequireGatePolicy)
+			}
 			for _, taskRun := range f.taskRuns {
 				f.run.Status.ChildReferences = append(f.run.Status.ChildReferences,
 					tektonv1.ChildStatusReference{TypeMeta: runtime.TypeMeta{Kind: "TaskRun"}, Name: taskRun.Name, PipelineTaskName: "build"})

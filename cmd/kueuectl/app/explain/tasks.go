@@ -115,7 +115,7 @@ func (f *facts) memberState(taskRun *tektonv1.TaskRun) string {
 		return done
 	case taskRun.IsDone():
 		return failed
-	case taskRun.IsPending():
+	case taskRun.IsPending() || plan.PodWasRefused(&taskRun.Status):
 		return held
 	}
 	for i := range f.pods {
