@@ -36,6 +36,8 @@ const (
 	eventLifetime = time.Hour
 	// maxDetails bounds the events of a wait that ends by itself, whose details change whenever quota moves.
 	maxDetails = 5
+	// longestGap is how long a task's wait may be missing and still be the same. It is missing while its top-up is replaced.
+	longestGap = 5 * time.Second
 )
 
 // recorded has the events of one wait.
@@ -47,11 +49,17 @@ type recorded struct {
 	warnedAt time.Time
 	// pods is the most Pods that have waited.
 	pods int32
+	// missingSince is zero while the wait lasts.
+	missingSince time.Time
+}
+
+func (r *recorded) isOver(now time.Time) bool {
+	return !r.missingSince.IsZero() && now.Sub(r.missingSince) > longestGap
 }
 
 // lapsesIn returns when to record a warning again, or 0.
 func (r *recorded) lapsesIn(now time.Time) time.Duration {
-	if r.warnedAt.IsZero() {
+	if r.warnedAt.IsZero() || !r.missingSince.IsZero() {
 		return 0
 	}
 	return max(0, eventLifetime-now.Sub(r.warnedAt))
@@ -59,6 +67,10 @@ func (r *recorded) lapsesIn(now time.Time) time.Duration {
 
 // isNews takes note of a wait, and reports whether it is worth an event. A warning is news whenever it follows something else.
 func (r *recorded) isNews(wait *Wait, now time.Time) bool {
+	if r.isOver(now) {
+		*r = recorded{}
+	}
+	r.missingSince = time.Time{}
 	message, topic := wait.String(), wait.Reason+"/"+string(wait.Kind)
 	if wait.Warns {
 		topic += "/" + message

@@ -5,7 +5,11 @@ import (
 	"testing"
 	"time"
 
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	utiltesting "sigs.k8s.io/kueue/pkg/util/testing"
 )
 
 func queued(message string) *Wait { return &normal(diagnosis.Quota, reasonQueued, message)[0] }
@@ -70,6 +74,24 @@ func TestARunIsWokenForItsOldestWarning(t *testing.T) {
 	} {
 		if got := (&Log{events: tc.events}).lapsesIn(now); got != tc.want {
 			t.Errorf("%s: got %s, want %s", name, got, tc.want)
+		}
+	}
+}
+
+func TestATasksWaitOutlastsTheReplacementOfItsTopUp(t *testing.T) {
+	for gap, want := range map[time.Duration]int{time.Second: 1, longestGap + time.Second: 2} {
+		recorder, log := &utiltesting.EventRecorder{}, &Log{hasRun: true}
+		wait := *queued("cpu")
+		wait.Key = "task/a"
+		pass := func(at time.Time, waits ...Wait) {
+			f := &Facts{State: &plan.State{Now: at, Run: &tektonv1.PipelineRun{}}}
+			(&Reporter{Recorder: Recorder{Events: recorder}}).recordEvents(f, &Verdict{Runs: true, Waits: waits}, log)
+		}
+		pass(now.Add(-time.Hour), wait)
+		pass(now)
+		pass(now.Add(gap), wait)
+		if got := len(recorder.RecordedEvents); got != want {
+			t.Errorf("after a gap of %s: got %d events, want %d", gap, got, want)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -82,17 +83,21 @@ func (r *Reporter) readQueue(ctx context.Context, wl *kueue.Workload) *diagnosis
 }
 
 func (r *Reporter) recordEvents(f *Facts, v *Verdict, log *Log) {
-	run, earlier := f.State.Run, log.events
+	run := f.State.Run
 	if v.Runs {
 		if log.paused && !dispatch.IsRemote(run) {
 			r.Record(run, corev1.EventTypeNormal, reasonResumed, fmt.Sprintf("Admitted again by ClusterQueue %s", f.State.Workload.Status.Admission.ClusterQueue))
 		}
-		// A wait that is not among the present ones is over, and would be news if it came back.
-		log.paused, log.events = false, nil
+		log.paused = false
+		// The loop below finds those that are not missing. The others would be news if they came back later.
+		maps.DeleteFunc(log.events, func(key string, events *recorded) bool {
+			events.missingSince = cmp.Or(events.missingSince, f.State.Now)
+			return key == "" || events.isOver(f.State.Now)
+		})
 	}
 	for i := range v.Waits {
 		wait := &v.Waits[i]
-		events := cmp.Or(earlier[wait.Key], &recorded{})
+		events := cmp.Or(log.events[wait.Key], &recorded{})
 		utilmaps.Copy(&log.events, map[string]*recorded{wait.Key: events})
 		isNew := events.isNews(wait, f.State.Now) && r.recordUnlessInherited(run, wait, log)
 		if counter := pauseCounters[wait.Reason]; counter != nil {
