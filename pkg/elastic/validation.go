@@ -2,8 +2,10 @@ package elastic
 
 import (
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
@@ -149,4 +151,19 @@ func AdmissionToCompare(wl, old *kueue.Workload) *kueue.Admission {
 		}
 	}
 	return old.Status.Admission
+}
+
+// PodSetsToCompare returns the PodSets that an update must leave as they are while the Workload holds quota. An evicted
+// Workload may change its initial counts: the scheduler sees it as soon as its quota is back, so they must be right by then.
+func PodSetsToCompare(wl, old *kueue.Workload) []kueue.PodSet {
+	if len(wl.Spec.PodSets) != len(old.Spec.PodSets) || !meta.IsStatusConditionTrue(old.Status.Conditions, kueue.WorkloadEvicted) {
+		return old.Spec.PodSets
+	}
+	podSets := slices.Clone(old.Spec.PodSets)
+	for i := range podSets {
+		if initial := wl.Spec.PodSets[i].InitialCount; initial != nil && podSets[i].InitialCount != nil {
+			podSets[i].InitialCount = initial
+		}
+	}
+	return podSets
 }

@@ -5,11 +5,15 @@ import (
 	"github.com/onsi/gomega"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 	"sigs.k8s.io/kueue/pkg/workload"
+	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
@@ -107,6 +111,27 @@ var _ = ginkgo.Describe("The reconciler", func() {
 })
 
 var _ = ginkgo.Describe("The scheduler", func() {
+	ginkgo.It("never sees a preempted run that asks for nothing while a task is ready", func() {
+		ns := newNamespace("cpu=1")
+		run := ns.startRun(ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=1")).Reservation(tekton.OnDemand)))
+		pod := ns.startTask(run, "a")
+		ns.createTaskRun(run, "b")
+		wl := ns.workloadOf(run)
+		ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass))
+		await(ns, wl, "evicted", workloadevict.IsEvicted)
+		watcher, err := ns.Client.(client.WithWatch).Watch(ctx, &kueue.WorkloadList{}, client.InNamespace(ns.name), client.MatchingFields{"metadata.name": wl.Name})
+		must(err)
+		defer watcher.Stop()
+
+		ns.endTask(pod)
+		for workload.HasQuotaReservation(wl) {
+			var event watch.Event
+			gomega.Eventually(watcher.ResultChan()).Should(gomega.Receive(&event))
+			wl = event.Object.(*kueue.Workload)
+		}
+		gomega.Expect(wl.Spec.PodSets).To(gomega.ContainElement(gomega.HaveField("InitialCount", gomega.HaveValue(gomega.BeEquivalentTo(1)))))
+	})
+
 	ginkgo.It("admits the top-up of a started run before an older run that has not started", func() {
 		ns := newNamespace("cpu=2")
 		run := ns.startRun(ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=1"))))

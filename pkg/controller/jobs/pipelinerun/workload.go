@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -17,8 +18,11 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	clientutil "sigs.k8s.io/kueue/pkg/util/client"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
+	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
 	"sigs.k8s.io/kueue/pkg/workload"
+	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 	workloadpatching "sigs.k8s.io/kueue/pkg/workload/patching"
 )
@@ -50,6 +54,9 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 	}
 	deferred, err := r.writeAdmission(ctx, job, m)
 	if err != nil {
+		return 0, err
+	}
+	if err := r.writeInitialCounts(ctx, job); err != nil {
 		return 0, err
 	}
 	newClass, priorityErr := r.syncPriority(ctx, run, wl)
@@ -114,6 +121,32 @@ func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun, m *memo) er
 		)
 		return workload.UnsetQuotaReservationWithCondition(wl, reason, "The Workload was resized", r.clock.Now()), nil
 	})
+}
+
+// writeInitialCounts comes before an evicted Workload gives its quota back. The scheduler could otherwise admit it
+// again at once for what it asked at first, which may be nothing.
+func (r *Reconciler) writeInitialCounts(ctx context.Context, job *PipelineRun) error {
+	wl := job.workload
+	if wl == nil || job.plan.Active || job.plan.Ended || !workloadevict.IsEvicted(wl) || !workload.HasQuotaReservation(wl) {
+		return nil
+	}
+	updated := wl.DeepCopy()
+	err := clientutil.Patch(ctx, r.client, updated, func() (bool, error) {
+		for i := range updated.Spec.PodSets {
+			podSet := &updated.Spec.PodSets[i]
+			if wanted := utilpodset.FindPodSetByName(job.plan.PodSets, podSet.Name); wanted != nil && wanted.InitialCount != nil && podSet.InitialCount != nil {
+				podSet.InitialCount = new(min(*wanted.InitialCount, podSet.Count))
+			}
+		}
+		return !equality.Semantic.DeepEqual(updated.Spec.PodSets, wl.Spec.PodSets), nil
+	})
+	// The quota must go back even if the write is refused, as it is by the webhook of an earlier release.
+	if runs.IsRefusal(err) {
+		return nil
+	} else if err == nil {
+		updated.DeepCopyInto(wl)
+	}
+	return err
 }
 
 // idleDelay spares two writes of the Workload where one task follows another under the same quota.

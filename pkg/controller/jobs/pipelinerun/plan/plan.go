@@ -59,7 +59,7 @@ type Plan struct {
 	// AdmissionCanWait says that it only marks quota as idle.
 	AdmissionCanWait bool
 
-	// PodSets is what the Workload should ask for. It can take effect only while no quota is reserved.
+	// PodSets is what the Workload should ask for. Apart from the initial counts of an evicted one, it can take effect only while no quota is reserved.
 	PodSets     []kueue.PodSet
 	Reclaimable []kueue.ReclaimablePod
 	// Resize says why the Workload must give up its quota and queue again, or is empty.

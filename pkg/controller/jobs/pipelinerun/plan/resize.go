@@ -24,6 +24,7 @@ import (
 	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
 	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
 	"sigs.k8s.io/kueue/pkg/workload"
+	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 )
 
 // PodSets returns what the Workload should ask for, and decides nothing else.
@@ -60,7 +61,7 @@ func (p *planner) sizePodSets() {
 		p.fitTask(&p.PodSets[i], p.tasks.get(string(p.PodSets[i].Name)))
 	}
 	p.fitAssistants()
-	if p.Workload == nil || !workload.HasQuotaReservation(p.Workload) {
+	if p.Workload == nil || !workload.HasQuotaReservation(p.Workload) || workloadevict.IsEvicted(p.Workload) && !p.Active {
 		p.reserveReadyTask()
 	}
 }
