@@ -162,7 +162,8 @@ spec:
       {{ end }}
       {{ end }}
 ---
-# The delay lets controllers see the last status, as they do with a real kubelet.
+# The delay lets controllers see the last status, as they do with a real kubelet. The delete itself sets the grace period
+# to 0, which must not match again: KWOK deletes by name, and would hit the next Pod of that name.
 apiVersion: kwok.x-k8s.io/v1alpha1
 kind: Stage
 metadata:
@@ -171,7 +172,7 @@ spec:
   resourceRef: {apiGroup: v1, kind: Pod}
   selector:
     matchExpressions:
-    - key: '.metadata.deletionTimestamp != null and (.status.phase == "Succeeded" or .status.phase == "Failed") | tostring'
+    - key: '.metadata.deletionTimestamp != null and .metadata.deletionGracePeriodSeconds != 0 and (.status.phase == "Succeeded" or .status.phase == "Failed") | tostring'
       operator: In
       values: ["true"]
   delay:

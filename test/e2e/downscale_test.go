@@ -55,8 +55,9 @@ var _ = ginkgo.Describe("Reclaim from a run", func() {
 		owner := ns.start(ns.job("owner", ownerQueue, 2))
 		gomega.Expect(ns.stoppedTasks()).To(gomega.HaveLen(2))
 		for _, stopped := range ns.pods(func(pod audit.Pod) bool { return pod.DeletionTimestamp != nil }) {
-			// The deletion time is when the grace period ends.
-			gomega.Expect(ns.live("owner")).To(gomega.HaveEach(gomega.HaveField("Schedulable", gomega.BeTemporally("<", stopped.DeletionTimestamp.Time))))
+			// The Pod's deletion time will not do, because its final delete moves that.
+			graceEnds := stopped.Stopping.Add(time.Duration(*stopped.Spec.TerminationGracePeriodSeconds) * time.Second)
+			gomega.Expect(ns.live("owner")).To(gomega.HaveEach(gomega.HaveField("Schedulable", gomega.BeTemporally("<", graceEnds))))
 		}
 		ns.expectEvent(run, "Interrupted", "uses no retry")
 		ns.expectEvent(run, "WaitingForQuota", `Task "each" waits for quota in LocalQueue queue: 2 Pod(s) with 1 of cpu`)
