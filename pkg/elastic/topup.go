@@ -125,7 +125,10 @@ func SamePriority(topUp, parent *kueue.Workload) bool {
 
 // Folded reports whether the parent's counts include the top-up's quota.
 func Folded(topUp, parent *kueue.Workload) bool {
-	return slices.ContainsFunc(Holdings(parent), func(h Holding) bool { return ptr.Equal(h.FoldedTopUp, new(string(topUp.UID))) })
+	uid := string(topUp.UID)
+	return parent.Status.Admission != nil && slices.ContainsFunc(parent.Status.Admission.PodSetAssignments, func(assignment kueue.PodSetAssignment) bool {
+		return ptr.Equal(assignment.FoldedTopUp, &uid)
+	})
 }
 
 // Fold adds an admitted top-up to the holding, in whole steps or up to all that the job can use. It returns the Pods gained.

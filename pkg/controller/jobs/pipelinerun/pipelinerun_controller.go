@@ -55,6 +55,8 @@ type memo struct {
 	finisher failure.Finisher
 	// idleSince is when the plan first had quota to mark as idle.
 	idleSince time.Time
+	// restsUntil is the earliest time for the next pass.
+	restsUntil time.Time
 }
 
 // NewReconciler returns the reconciler of PipelineRuns.
@@ -79,6 +81,11 @@ func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, re
 // Reconcile observes a run, decides, applies the plan to its children, and then has the job framework apply it to the Workload.
 func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	r.reporter.Start(r.observer.API, r.clock.Now())
+	if m, found := r.memos.Get(req.NamespacedName); found {
+		if left := m.restsUntil.Sub(r.clock.Now()); left > 0 {
+			return ctrl.Result{RequeueAfter: left}, nil
+		}
+	}
 	run := &tektonv1.PipelineRun{}
 	err := r.client.Get(ctx, req.NamespacedName, run)
 	if client.IgnoreNotFound(err) != nil {
@@ -166,6 +173,7 @@ func (r *Reconciler) reconcileLocal(ctx context.Context, run *tektonv1.PipelineR
 	decided := plan.Decide(state)
 	applyErr := r.applier.Apply(ctx, run, &decided, m.Memory)
 	syncAfter, workloadErr := r.syncWorkload(ctx, state, &decided, m)
+	m.restsUntil = r.clock.Now().Add(plan.Rest(state))
 
 	retryAfter, err := r.reporter.Report(ctx, &report.Facts{
 		State: state, Plan: &decided, QueueName: m.Queue, Frozen: m.Frozen,
