@@ -108,6 +108,17 @@ var _ = ginkgo.Describe("Quota goes to the next run", func() {
 		await(ns, next, "released", isReleased)
 	})
 
+	ginkgo.It("from a deleted run whose UID is on the Pod of a run with no queue", func() {
+		deleted := ns.startRun(ns.submit(ns.run("deleted", task("a", "cpu=2"))))
+		taskRun := ns.createTaskRun(ns.startRun(ns.submit(testingrun.MakePipelineRun("unqueued", ns.name, task("a", "")))), "a")
+		must(ns.setMetadata(taskRun, "labels", pipeline.PipelineRunUIDLabelKey, new(string(deleted.UID))))
+		ns.runPod(ns.createPod(taskRun))
+		next, wl := ns.submit(ns.run("next", task("a", "cpu=2"))), ns.workloadOf(deleted)
+		must(ns.Delete(ctx, deleted))
+		must(ns.Delete(ctx, wl))
+		await(ns, next, "released", isReleased)
+	})
+
 	ginkgo.It("only when the Pod of a deleted run has stopped, whatever UID it was made with", func() {
 		deleted := ns.startRun(ns.submit(ns.run("deleted", task("a", "cpu=2"))))
 		taskRun := ns.createTaskRun(deleted, "a")

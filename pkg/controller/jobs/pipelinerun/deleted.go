@@ -43,11 +43,13 @@ func (r *Reconciler) hasLivePods(ctx context.Context, wl *kueue.Workload) (bool,
 	err := r.client.List(ctx, &pods, client.InNamespace(wl.Namespace), client.MatchingLabels{pipeline.PipelineRunUIDLabelKey: string(owner.UID)}, client.UnsafeDisableDeepCopy)
 	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
 		taskRun := runs.Owner(&pod, pipeline.TaskRunControllerName)
-		return taskRun != nil && plan.UsesQuota(&pod, r.clock.Now()) && !r.belongsToAnotherRun(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: taskRun.Name}, owner.UID)
+		// Only a run that was taken over from tekton-kueue has Pods that Kueue never held.
+		return taskRun != nil && (runs.IsManaged(&pod) || runs.IsInherited(wl)) && plan.UsesQuota(&pod, r.clock.Now()) &&
+			!r.belongsToAnotherRun(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: taskRun.Name}, owner.UID)
 	}), err
 }
 
-// belongsToAnotherRun is needed because any run can put the deleted run's UID on its Pods, through taskRunSpecs.
+// belongsToAnotherRun is needed because whoever may edit a Pod of another run can put the deleted run's UID on it.
 func (r *Reconciler) belongsToAnotherRun(ctx context.Context, key client.ObjectKey, deleted types.UID) bool {
 	var taskRun tektonv1.TaskRun
 	// The TaskRuns of the deleted run go before their Pods.
