@@ -6,12 +6,16 @@ import (
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
+	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
+	testingpod "sigs.k8s.io/kueue/pkg/util/testingjobs/pod"
 )
 
 var _ = ginkgo.Describe("Installation", func() {
@@ -41,10 +45,21 @@ var _ = ginkgo.Describe("Installation", func() {
 		ns.expectExactSize(run)
 	})
 
-	ginkgo.It("leaves runs to Tekton while the framework is off", func() {
+	ginkgo.It("leaves runs to Tekton while the framework is off, and their Pods to the Pod framework", func() {
 		ns := startCluster("integrations: {frameworks: [batch/job]}", false).newNamespace()
 		run := ns.submit(ns.quickRun("run", task("a", "cpu=1")).Label(tekton.HoldTasksLabel, "true"))
 		ns.expectSuccess(run)
 		gomega.Expect(ns.workloads()).To(gomega.BeEmpty())
+
+		must(ns.Stop(sandbox.Kueue))
+		must(os.WriteFile(ns.Config, []byte("integrations: {frameworks: [pod]}"), 0o600))
+		must(ns.Start(ctx, sandbox.Kueue))
+		ns.queue("cpu=1")
+		ns.create(utiltestingapi.MakeLocalQueue("default", ns.name).ClusterQueue(ns.name).Obj())
+		gomega.Eventually(func() ([]corev1.PodSchedulingGate, error) {
+			pod := testingpod.MakePod("task", ns.name).Label(pipeline.TaskRunLabelKey, "task").Obj()
+			err := ns.Create(ctx, pod, dryRun)
+			return pod.Spec.SchedulingGates, err
+		}).ShouldNot(gomega.BeEmpty())
 	})
 })

@@ -85,6 +85,9 @@ func SetupWebhook(mgr ctrl.Manager, opts ...jobframework.Option) error {
 		server.Register(hooks.HoldTaskRunPath, &admission.Webhook{Handler: hooks.HoldTaskRun(w.client), LogConstructor: logs})
 		server.Register(hooks.GatePodPath, &admission.Webhook{Handler: admission.HandlerFunc(hooks.GatePod), LogConstructor: logs})
 	}
+	if w.disabled {
+		return hooks.SetupWhileOff(mgr)
+	}
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -50,6 +51,20 @@ type Scope struct {
 	// Namespaces may be nil, for all.
 	Namespaces       labels.Selector
 	WithoutQueueName bool
+	// off says that the framework is not enabled.
+	off bool
+}
+
+// SetupWhileOff is for a manager that has the integration's manifests without the framework. It has Kueue's Pod webhook see
+// Tekton's Pods in every namespace, as it does in stock Kueue, and stops the policies from holding new runs.
+func SetupWhileOff(mgr ctrl.Manager) error {
+	err := mgr.GetAPIReader().Get(context.Background(), client.ObjectKey{Name: ConfigurationName}, &admissionv1.MutatingWebhookConfiguration{})
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return Setup(mgr, Scope{WithoutQueueName: true, off: true})
 }
 
 // Setup adds the controller to the manager.
@@ -89,7 +104,10 @@ func (r *reconciler) Reconcile(ctx context.Context, own *admissionv1.MutatingWeb
 	return ctrl.Result{}, clientutil.Patch(ctx, r.client, own, func() (bool, error) {
 		before := own.DeepCopy()
 		own.Webhooks = complete(own.Webhooks, all.Items[source].Webhooks, selector)
-		metav1.SetMetaDataAnnotation(&own.ObjectMeta, activeAnnotation, "true")
+		if metav1.SetMetaDataAnnotation(&own.ObjectMeta, activeAnnotation, "true"); r.scope.off {
+			delete(own.Annotations, activeAnnotation)
+			own.Webhooks = slices.DeleteFunc(own.Webhooks, func(webhook admissionv1.MutatingWebhook) bool { return webhook.Name == unnamed[namedRunWebhook].name })
+		}
 		return !equality.Semantic.DeepEqual(before, own), nil
 	})
 }
@@ -129,8 +147,9 @@ func complete(own, kueues []admissionv1.MutatingWebhook, selector *metav1.LabelS
 	for _, copied := range unnamed {
 		own = slices.DeleteFunc(own, func(webhook admissionv1.MutatingWebhook) bool { return webhook.Name == copied.name })
 	}
+	bundle := kueues[slices.IndexFunc(kueues, isNamedRunWebhook)].ClientConfig.CABundle
 	for i := range own {
-		own[i].ClientConfig.CABundle = kueues[slices.IndexFunc(kueues, isNamedRunWebhook)].ClientConfig.CABundle
+		own[i].ClientConfig.CABundle = bundle
 	}
 	for _, webhook := range kueues {
 		if copied, found := unnamed[webhook.Name]; found && selector != nil {
