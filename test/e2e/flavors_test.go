@@ -103,12 +103,7 @@ var _ = ginkgo.Describe("Flavors", func() {
 
 	ginkgo.It("brings a paused run back to the flavor that its assistant is on", func() {
 		twoPools("4", "3")
-		run := ns.submit(ns.run("run", task("a", "cpu=1").Workspace("data"), task("b", "cpu=1").Workspace("data").After("a")).ClaimTemplate("data"))
-		ns.awaitRunning(run, "a")
-		job := ns.occupy("4")
-		ns.expectEvent(run, "Paused", "Preempted")
-		ns.finish(run, "a")
-		ns.awaitOccupant(job)
+		run, job := ns.pauseRunWithAssistant("4")
 		ginkgo.By("leaving the free spot quota alone")
 		ns.expectReserved("4")
 		ns.expectNoStart(run, "a")

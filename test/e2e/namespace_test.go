@@ -210,6 +210,18 @@ func (ns *namespace) awaitOccupant(job *batchv1.Job) {
 	ns.awaitPod(func(pod audit.Pod) bool { return metav1.IsControlledBy(pod, job) })
 }
 
+// pauseRunWithAssistant has a Job of so much CPU preempt a run between its tasks "a" and "b".
+func (ns *namespace) pauseRunWithAssistant(cpu string) (*tektonv1.PipelineRun, *batchv1.Job) {
+	ginkgo.GinkgoHelper()
+	run := ns.submit(ns.run("run", task("a", "cpu=1").Workspace("data"), task("b", "cpu=1").Workspace("data").After("a")).ClaimTemplate("data"))
+	ns.awaitRunning(run, "a")
+	job := ns.occupy(cpu)
+	ns.expectEvent(run, "Paused", "Preempted")
+	ns.finish(run, "a")
+	ns.awaitOccupant(job)
+	return run, job
+}
+
 func (ns *namespace) setSpecStatus(run *tektonv1.PipelineRun, status tektonv1.PipelineRunSpecStatus) {
 	ginkgo.GinkgoHelper()
 	must(ns.patch(run, `{"spec":{"status":%q}}`, status))

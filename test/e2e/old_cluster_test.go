@@ -41,12 +41,7 @@ var _ = ginkgo.Describe("A cluster with no MutatingAdmissionPolicy", long, inCI,
 	})
 
 	ginkgo.It("pauses a preempted run, and runs no task again", func() {
-		run := ns.submit(ns.run("run", task("a", "cpu=1").Workspace("data"), task("b", "cpu=1").Workspace("data").After("a")).ClaimTemplate("data"))
-		ns.awaitRunning(run, "a")
-		job := ns.occupy("2")
-		ns.expectEvent(run, "Paused", "Preempted")
-		ns.finish(run, "a")
-		ns.awaitOccupant(job)
+		run, job := ns.pauseRunWithAssistant("2")
 		ns.expectNoStart(run, "a")
 		ns.vacate(job)
 		ns.finish(run, "b")

@@ -51,6 +51,8 @@ var _ = ginkgo.Describe("An outage", func() {
 		// An older cluster cannot hold a new run.
 		if err := ns.Create(ctx, accepted); ns.Kubernetes == "" {
 			must(err)
+		} else {
+			gomega.Expect(err).To(gomega.MatchError(gomega.ContainSubstring("failed calling webhook")))
 		}
 		unqueued := testingrun.MakePipelineRun("unqueued", ns.name, task("a", "")).Annotation(sandbox.DurationAnnotation, "1ms")
 		ns.expectSuccess(ns.submit(unqueued))

@@ -9,7 +9,7 @@
 {{- $frameworks := dig "integrations" "frameworks" list $config }}
 {{- /* With no cluster to ask, or no Tekton yet, the manager refuses the runs instead. */}}
 {{- $tekton := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "pipelineruns.tekton.dev" | dig "metadata" "labels" "pipeline.tekton.dev/release" "" }}
-{{- if and (regexMatch "^v?(0\\.|1\\.[0-5]\\.)" $tekton) (has "tekton.dev/pipelinerun" $frameworks) }}
+{{- if and (regexMatch "^v?(0\\.|1\\.[0-5]\\.)" $tekton) (include "kueue-tekton.queuesRuns" .) }}
   {{- fail (printf "Tekton Pipelines %s is too old. Upgrade it to v1.6 or later, or set kueue.enabled=false." $tekton) }}
 {{- else if and .Values.startUnqueuedWhileDown (or (has "pod" $frameworks) (has "statefulset" $frameworks)) }}
   {{- fail "startUnqueuedWhileDown would start runs whose Pods the frameworks pod and statefulset refuse while Kueue is down. Set both to false in kueue.managerConfig.frameworks." }}
@@ -37,13 +37,12 @@
 
 {{- define "kueue-tekton.checkQueues" -}}
 {{- $queues := .Values.queues }}
-{{- $config := include "kueue.managerConfig" .Subcharts.kueue | fromYaml }}
 {{- $namespaces := include "kueue-tekton.namespaces" . | fromJsonArray }}
 {{- $quota := include "kueue-tekton.quota" . | fromJson }}
 {{- $runs := "tekton.dev/pipelineruns" }}
 {{- $label := "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$" }}
 {{- $name := $queues.name | default "" | trim }}
-{{- if not (has "tekton.dev/pipelinerun" (dig "integrations" "frameworks" list $config)) }}
+{{- if not (include "kueue-tekton.queuesRuns" .) }}
   {{- fail "queues.enabled makes a queue for PipelineRuns, but kueue.managerConfig.frameworks turns tekton.dev/pipelinerun off. Turn it on, or set queues.enabled=false." }}
 {{- else if not (regexMatch $label $name) }}
   {{- fail (printf "queues.name is %q. Use 1 to 63 lower-case letters, digits and dashes." $name) }}

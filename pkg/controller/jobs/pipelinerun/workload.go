@@ -12,17 +12,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	"sigs.k8s.io/kueue/fork/apis/tekton"
-	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
-	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
 	"sigs.k8s.io/kueue/pkg/workload"
-	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 	workloadpatching "sigs.k8s.io/kueue/pkg/workload/patching"
 )
@@ -43,7 +39,7 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 		return 0, err
 	}
 	if job.queuedAt == nil {
-		job.queuedAt = ownPlace(state, m.log.Wait.Kind)
+		job.queuedAt = plan.OwnPlace(state, m.log.Wait.Kind == "" || m.log.Wait.Kind.Passes())
 		job.hasOwnPlace = job.queuedAt != nil
 	}
 	if run.IsPending() && wl != nil && workload.IsAdmitted(wl) {
@@ -77,19 +73,6 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 		err = &failure.Refusal{Reason: failure.ReasonCannotQueue, Message: err.Error()}
 	}
 	return runs.Soonest(result.RequeueAfter, deferred), cmp.Or(err, priorityErr)
-}
-
-// ownPlace returns the run's place in line where that is not its Workload's creation, or nil. A run keeps its place while it waits
-// for Kueue or a resolver. It earns none in another queue, or while it cannot be queued, or a tenant could book places ahead.
-func ownPlace(s *plan.State, lastWait diagnosis.Kind) *metav1.Time {
-	const usualDelay = 3 * time.Second
-	switch run, wl := s.Run, s.Workload; {
-	case wl != nil && wl.Spec.QueueName != jobframework.QueueNameForObject(run):
-		return new(metav1.NewTime(s.Now))
-	case wl == nil && (lastWait == "" || lastWait.Passes()) && run.Labels[tekton.HoldTasksLabel] == tekton.HoldTasksQueued && s.Now.Sub(run.CreationTimestamp.Time) > usualDelay:
-		return &run.CreationTimestamp
-	}
-	return nil
 }
 
 // annotateForResize changes the Workload in memory only. The framework replaces its spec, and writes the whole object.
@@ -127,7 +110,7 @@ func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun, m *memo) er
 // again at once for what it asked at first, which may be nothing.
 func (r *Reconciler) writeInitialCounts(ctx context.Context, job *PipelineRun) error {
 	wl := job.workload
-	if wl == nil || job.plan.Active || job.plan.Ended || !workloadevict.IsEvicted(wl) || !workload.HasQuotaReservation(wl) {
+	if !job.plan.WriteInitialCounts {
 		return nil
 	}
 	updated := wl.DeepCopy()

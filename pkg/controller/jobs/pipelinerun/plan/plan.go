@@ -62,6 +62,8 @@ type Plan struct {
 	// PodSets is what the Workload should ask for. Apart from the initial counts of an evicted one, it can take effect only while no quota is reserved.
 	PodSets     []kueue.PodSet
 	Reclaimable []kueue.ReclaimablePod
+	// WriteInitialCounts says that the Workload must get the initial counts of PodSets before it gives its quota back.
+	WriteInitialCounts bool
 	// Resize says why the Workload must give up its quota and queue again, or is empty.
 	Resize string
 	// Stuck says why a Pod cannot be placed although no resize would help, or is empty.
@@ -107,6 +109,7 @@ func Decide(s *State) Plan {
 	p.enforceTimeouts()
 	p.checkPodsReady()
 	p.observeUnlabelledPods()
+	p.WriteInitialCounts = p.givesQuotaBack() && !p.Ended
 	if p.PodSets != nil {
 		// Last, because the steps above pair these PodSets with the Workload's by position.
 		sizing.Order(p.PodSets)

@@ -61,9 +61,14 @@ func (p *planner) sizePodSets() {
 		p.fitTask(&p.PodSets[i], p.tasks.get(string(p.PodSets[i].Name)))
 	}
 	p.fitAssistants()
-	if p.Workload == nil || !workload.HasQuotaReservation(p.Workload) || workloadevict.IsEvicted(p.Workload) && !p.Active {
+	if p.Workload == nil || !workload.HasQuotaReservation(p.Workload) || p.givesQuotaBack() {
 		p.reserveReadyTask()
 	}
+}
+
+// givesQuotaBack reports whether the Workload is evicted, and no Pod uses its quota any more.
+func (p *planner) givesQuotaBack() bool {
+	return p.Workload != nil && workload.HasQuotaReservation(p.Workload) && workloadevict.IsEvicted(p.Workload) && !p.Active
 }
 
 // reserveReadyTask has a paused run ask for its next task, so that it comes back only when it can go on.

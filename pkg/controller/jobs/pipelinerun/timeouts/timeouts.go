@@ -115,7 +115,7 @@ func restored(run *tektonv1.PipelineRun, start *metav1.Time) *metav1.Time {
 
 // nameOriginals corrects the timeout that Tekton quotes in its message.
 func nameOriginals(condition *apis.Condition, run *tektonv1.PipelineRun) {
-	for timeout, extra := range map[*metav1.Duration]time.Duration{run.Spec.Timeouts.Pipeline: 2 * allowance, run.TasksTimeout(): allowance} {
+	for timeout, extra := range extras(&tektonv1.TimeoutFields{Pipeline: run.Spec.Timeouts.Pipeline, Tasks: run.TasksTimeout()}) {
 		if timeout != nil {
 			condition.Message = strings.Replace(condition.Message, strconv.Quote(timeout.Duration.String()), strconv.Quote((timeout.Duration - extra).String()), 1)
 		}

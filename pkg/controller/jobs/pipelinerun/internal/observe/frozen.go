@@ -34,7 +34,9 @@ func (o *Observer) ProbeFrozen(ctx context.Context, s *plan.State, m *Memory, is
 	}
 	failsToStart := s.Run.IsPending() && isFailing && m.Frozen == ""
 	if failsToStart || !s.Now.Before(m.probeAt) {
-		m.Frozen, m.probeAt = cmp.Or(awaitsOtherController(s.Run), o.probeStatusWrites(ctx, s, m)), s.Now.Add(plan.EndPatience)
+		if m.Frozen, m.probeAt = awaitsOtherController(s.Run), s.Now.Add(plan.EndPatience); m.Frozen == "" {
+			m.Frozen = o.probeStatusWrites(ctx, s, m)
+		}
 	}
 	s.Frozen = m.Frozen != ""
 	return m.probeAt.Sub(s.Now)
