@@ -14,6 +14,9 @@ const standbyConfigFile = "standby-config.json"
 
 // SpawnStandby starts that replica and does not wait for it. The Configuration must turn leader election on.
 func (s *Sandbox) SpawnStandby() error {
+	if err := s.writeKueueConfig(); err != nil {
+		return err
+	}
 	config, err := s.kueueConfig()
 	if err != nil {
 		return err

@@ -3,8 +3,11 @@ package performance
 import (
 	"fmt"
 	"maps"
+	"os"
 	"testing"
 	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
 
 	"github.com/onsi/gomega"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -101,11 +104,7 @@ func BenchmarkScale(b *testing.B) {
 		peak, err := t.box.PeakMiB(sandbox.Kueue)
 		t.must(err)
 
-		t.must(t.box.Stop(sandbox.Kueue))
-		ended, since := t.endRunning(), time.Now()
-		t.must(t.box.SpawnKueue())
-		restart = append(restart, t.nextStart(ended, since).Seconds())
-		t.awaitQuiet()
+		restart = append(restart, t.restart().Seconds())
 		peakAtStart, err := t.box.PeakMiB(sandbox.Kueue)
 		t.must(err)
 		t.Logf("%d runs: admission %.0f ms, first admission after a restart %.1f s, resident at most %.0f MiB, and %.0f MiB after the restart",
@@ -113,7 +112,47 @@ func BenchmarkScale(b *testing.B) {
 	}
 	t.report(latency[1]/latency[0], "admission-ratio", 2)
 	t.report(heap[1]/heap[0], "growth-per-run", 1.25)
-	t.report(restart[1]/restart[0], "restart-ratio", 10)
+	t.report(restart[1], "restart-seconds", 20)
+	t.report(t.changeLeader().Seconds(), "seconds-beyond-lease", 5)
+}
+
+// restart frees the quota while the manager is down, and returns how long after its start the next run has a Pod.
+func (t *scale) restart() time.Duration {
+	t.must(t.box.Stop(sandbox.Kueue))
+	ended, since := t.endRunning(), time.Now()
+	t.must(t.box.SpawnKueue())
+	defer t.awaitQuiet()
+	return t.nextStart(ended, since)
+}
+
+// changeLeader kills the leader of two managers, and returns how long after the end of its lease the next run has a Pod.
+func (t *scale) changeLeader() time.Duration {
+	t.must(t.box.Stop(sandbox.Kueue))
+	// The period is the chart's.
+	t.must(os.WriteFile(t.box.Config, []byte("leaderElection: {leaderElect: true, retryPeriod: 500ms}"), 0o600))
+	// Only the first replica serves the webhooks, so the standby must be the one that leads and is killed.
+	t.must(t.box.SpawnStandby())
+	t.Eventually(os.ReadFile, time.Minute).WithArguments(t.box.Log(sandbox.Standby)).Should(gomega.ContainSubstring("Successfully acquired lease"))
+	t.must(t.box.Start(t.Context(), sandbox.Kueue))
+	t.awaitIdle()
+
+	t.must(t.box.Stop(sandbox.Standby))
+	var leases coordinationv1.LeaseList
+	t.must(t.List(t.Context(), &leases, client.InNamespace("kueue-system")))
+	lease := leases.Items[0].Spec
+	return t.nextStart(t.endRunning(), lease.RenewTime.Add(time.Duration(*lease.LeaseDurationSeconds)*time.Second))
+}
+
+// awaitIdle waits until the managers have looked at every run. They write their lease all the time.
+func (t *scale) awaitIdle() {
+	var last float64
+	t.Eventually(func() float64 {
+		before := last
+		cpu, err := t.box.CPUSeconds()
+		t.must(err)
+		last = cpu[sandbox.Kueue] + cpu[sandbox.Standby]
+		return last - before
+	}, 10*time.Minute, 5*time.Second).Should(gomega.BeNumerically("<", 1))
 }
 
 func (t *scale) pending() int {

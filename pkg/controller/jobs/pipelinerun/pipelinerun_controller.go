@@ -45,6 +45,7 @@ type Reconciler struct {
 	reporter *report.Reporter
 	jobs     *jobframework.JobReconciler
 	memos    *utilmaps.SyncMap[types.NamespacedName, *memo]
+	takeover takeover
 }
 
 // memo is what the reconciler remembers about a run. A restart may lose all of it.
@@ -123,6 +124,9 @@ func (r *Reconciler) reconcileRun(ctx context.Context, run *tektonv1.PipelineRun
 	if !runs.IsManaged(run) && (!runs.IsInherited(wl) || !plan.Over(run)) {
 		return ctrl.Result{}, r.adopt(ctx, run, wl)
 	}
+	if delay := r.takeover.delay(ctx, r.client, run, wl, r.clock.Now()); delay > 0 {
+		return ctrl.Result{RequeueAfter: delay}, nil
+	}
 	m := r.memoOf(run)
 	if refused := failure.Unfinished(run); refused != nil {
 		after, err := m.finisher.Step(ctx, r.client, run, refused, r.clock.Now())
@@ -195,7 +199,7 @@ func (r *Reconciler) reconcileRemote(ctx context.Context, run *tektonv1.Pipeline
 	if err != nil {
 		return 0, err
 	}
-	readErr := errors.Join(multikueue.CheckFollowed(run), multikueue.CheckRoute(ctx, r.client, run, wl))
+	readErr := errors.Join(multikueue.CheckFollowed(run, func() bool { return r.sizer.MayHaveFinally(ctx, run) }), multikueue.CheckRoute(ctx, r.client, run, wl))
 	if readErr == nil && !plan.Over(run) {
 		readErr = r.size(ctx, state, m)
 	} else {

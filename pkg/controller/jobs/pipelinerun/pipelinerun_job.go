@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"time"
 
@@ -217,7 +218,8 @@ func (j *PipelineRun) matches(wl *kueue.Workload) bool {
 	if workload.HasQuotaReservation(wl) || wl.DeletionTimestamp != nil || plan.Over(j.run) {
 		return true
 	}
-	return equality.Semantic.DeepEqual(wl.Spec.PodSets, j.plan.PodSets) && wl.Spec.QueueName == jobframework.QueueName(j) &&
+	// The first comparison is several times faster, and answers for nearly every run.
+	return (reflect.DeepEqual(wl.Spec.PodSets, j.plan.PodSets) || equality.Semantic.DeepEqual(wl.Spec.PodSets, j.plan.PodSets)) && wl.Spec.QueueName == jobframework.QueueName(j) &&
 		ptr.Equal(wl.Spec.MaximumExecutionTimeSeconds, jobframework.MaximumExecutionTimeSeconds(j))
 }
 

@@ -128,6 +128,7 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 	}
 	r.observer.Tekton, r.observer.API, r.applier.API = tektonCache, webhook.api, webhook.api
 	r.sizer.Installation, r.sizer.Abilities = webhook.installation, &installation.Abilities{Versions: webhook.versions, Client: r.client}
+	r.applier.GateAlone = r.sizer.Abilities.GateAlone
 	name := strings.ToLower(runs.GVK.Kind)
 	if err := r.sizer.Abilities.FindMode(context.Background()); err != nil {
 		mgr.GetLogger().WithName(name).Error(err, "No PipelineRun will be started while this lasts")
@@ -142,6 +143,7 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 	err = ctrl.NewControllerManagedBy(mgr).
 		For(&tektonv1.PipelineRun{}, builder.WithPredicates(predicate.NewPredicateFuncs(mayBeOurs))).
 		Watches(&kueue.Workload{}, handler.EnqueueRequestsFromMapFunc(r.runsOfWorkload)).
+		Watches(&kueue.Workload{}, r.holdersFirst()).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.runOfPod), managed).
 		Watches(&kueue.LocalQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfLocalQueue), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&kueue.ClusterQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfClusterQueue), builder.WithPredicates(queueChanged)).

@@ -9,11 +9,16 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"sigs.k8s.io/kueue/pkg/workload"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
@@ -52,6 +57,16 @@ func (r *Reconciler) runsOfWorkload(ctx context.Context, wl client.Object) []ctr
 		owner = runs.Owner(&run, runs.GVK.Kind)
 	}
 	return requests
+}
+
+// holdersFirst puts the runs that hold quota ahead of the rest of what a new leader must look at. Only they can start a task or make room.
+func (r *Reconciler) holdersFirst() handler.EventHandler {
+	return handler.Funcs{CreateFunc: func(ctx context.Context, e event.CreateEvent, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) {
+		wl, isWorkload := e.Object.(*kueue.Workload)
+		if queue, ok := queue.(priorityqueue.PriorityQueue[ctrl.Request]); ok && isWorkload && e.IsInInitialList && workload.HasQuotaReservation(wl) && !workloadfinish.IsFinished(wl) {
+			queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(0)}, r.runsOfWorkload(ctx, wl)...)
+		}
+	}}
 }
 
 // runOfPod prefers the owners to the label, which taskRunSpecs can override.

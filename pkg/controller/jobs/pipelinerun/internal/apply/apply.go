@@ -34,6 +34,8 @@ type Applier struct {
 	API      client.Reader
 	Clock    clock.Clock
 	Recorder report.Recorder
+	// GateAlone reports whether tasks wait as gated Pods, and not as Pending TaskRuns.
+	GateAlone func() bool
 }
 
 // Apply makes all the writes that it can, so that one object that cannot be written does not keep the quota from going back.
@@ -50,7 +52,13 @@ func (a *Applier) Apply(ctx context.Context, run *tektonv1.PipelineRun, p *plan.
 	}
 	for _, ungating := range p.Ungate {
 		m.Unseen.WillUngate(ungating.Pod)
-		add("ungating Pod", ungating.Pod, func() error { return ungate(ctx, a.Client, run, ungating.Pod, ungating.Placement) })
+		add("ungating Pod", ungating.Pod, func() error {
+			err := ungate(ctx, a.Client, run, ungating.Pod, ungating.Placement)
+			if err == nil && a.GateAlone() && runs.Owner(ungating.Pod, pipeline.TaskRunControllerName) != nil {
+				metrics.TaskWait.WithLabelValues(m.Queue).Observe(a.Clock.Since(ungating.Pod.CreationTimestamp.Time).Seconds())
+			}
+			return err
+		})
 	}
 	var mu sync.Mutex
 	// setSpecStatus takes note of how long the API server has been refusing.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -63,7 +64,8 @@ type Abilities struct {
 
 	last recent
 	// mode is what was last reported.
-	mode mode
+	mode      mode
+	gateAlone atomic.Bool
 }
 
 // Check returns an error if a run that started now would have nothing holding its tasks.
@@ -85,11 +87,15 @@ func (a *Abilities) FindMode(ctx context.Context) (err error) {
 	}
 	if found != a.mode {
 		a.mode = found
+		a.gateAlone.Store(!found.pendingTaskRuns)
 		ctrl.Log.WithName("pipelinerun").Info("Holding the tasks of PipelineRuns", "mode", found.by, "pendingTaskRuns", found.pendingTaskRuns)
 		metrics.SetMode(found.by, found.pendingTaskRuns)
 	}
 	return nil
 }
+
+// GateAlone reports whether Tekton was last found to know no Pending TaskRun.
+func (a *Abilities) GateAlone() bool { return a.gateAlone.Load() }
 
 func (a *Abilities) findGate(ctx context.Context) (string, error) {
 	if found, err := a.exist(ctx, tekton.GatePodsPolicy, &admissionv1.MutatingAdmissionPolicy{}, &admissionv1.MutatingAdmissionPolicyBinding{}); found || err != nil {

@@ -23,11 +23,11 @@ import (
 
 // This file has what the run's own reconciler does on a hub.
 
-// CheckFollowed returns a refusal for a run that neither Tekton nor the adapter would ever end.
-func CheckFollowed(run *tektonv1.PipelineRun) error {
+// CheckFollowed returns a refusal for a run that neither Tekton nor the adapter would ever end, or that would wait for a worker only to be cancelled there.
+func CheckFollowed(run *tektonv1.PipelineRun, mayHaveFinally func() bool) error {
 	switch {
 	case plan.Over(run):
-	case dispatch.AwaitsWorker(run) && run.IsCancelled():
+	case dispatch.AwaitsWorker(run) && (run.IsCancelled() || (run.IsGracefullyCancelled() || run.IsGracefullyStopped()) && !mayHaveFinally()):
 		return &failure.Refusal{Reason: tektonv1.PipelineRunReasonCancelled.String(), Message: fmt.Sprintf("PipelineRun %q was cancelled", run.Name)}
 	case dispatch.Cluster(run) != "" && !features.Enabled(features.MultiKueue):
 		return &failure.Refusal{Reason: failure.ReasonCannotDispatch, Message: fmt.Sprintf("The feature gate MultiKueue was turned off; see how the run ends on worker %s", dispatch.Cluster(run))}

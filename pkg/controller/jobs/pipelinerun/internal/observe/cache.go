@@ -16,6 +16,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
@@ -57,6 +58,7 @@ func indexAssistant(pod client.Object) []string {
 
 // NewTektonCache returns a cache of TaskRuns, ResolutionRequests, Pipelines and Tasks.
 // The manager's cache cannot serve: its filters are fixed at start-up, when the CRDs may be absent.
+// It also has the manager's cache read the runs.
 func NewTektonCache(mgr ctrl.Manager) (cache.Cache, error) {
 	managed, err := labels.Parse(tekton.HoldTasksLabel)
 	if err != nil {
@@ -83,8 +85,19 @@ func NewTektonCache(mgr ctrl.Manager) (cache.Cache, error) {
 			return nil, err
 		}
 	}
-	return tektonCache, mgr.Add(tektonCache)
+	if _, err := tektonCache.GetInformer(ctx, &resolutionv1beta1.ResolutionRequest{}); err != nil {
+		return nil, err
+	}
+	if _, err := mgr.GetCache().GetInformer(ctx, &tektonv1.PipelineRun{}, cache.BlockUntilSynced(false)); err != nil {
+		return nil, err
+	}
+	return tektonCache, mgr.Add(onEveryReplica{tektonCache})
 }
+
+// onEveryReplica fills a cache before its manager leads, so that a new leader has nothing to read first.
+type onEveryReplica struct{ manager.Runnable }
+
+func (onEveryReplica) NeedLeaderElection() bool { return false }
 
 // slim drops what is never read. So an object from this cache must only ever be patched, never updated.
 func slim(object any) (any, error) {

@@ -3,9 +3,11 @@ package size
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/config"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,6 +22,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 )
 
 // Sizer sizes the runs of a cluster.
@@ -89,6 +92,16 @@ func (r *Sizer) sizeWith(ctx context.Context, resolver *resolve.Resolver, s *pla
 	}
 	_, podSets, err := sizer.size(ctx, env, plan.Settled(s))
 	return podSets, err
+}
+
+// MayHaveFinally is false only for a run whose pipeline can be read now, and has no finally task.
+func (r *Sizer) MayHaveFinally(ctx context.Context, run *tektonv1.PipelineRun) bool {
+	tektonConfig, err := r.Installation.TektonConfig(ctx)
+	if err != nil {
+		return true
+	}
+	tasks, err := (&resolve.Resolver{Cache: r.Tekton, API: r.API, Writer: r.Client, Run: run}).Pipeline(config.ToContext(ctx, tektonConfig))
+	return err != nil || slices.ContainsFunc(tasks, func(task sizing.Task) bool { return task.Finally })
 }
 
 // dropMissingPriorityClasses lets a run start whose Pods name a class that does not exist. Its tasks then fail as they do with no queue.
