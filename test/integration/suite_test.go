@@ -20,7 +20,7 @@ const (
 	flavor    = "any"
 	highClass = "high"
 	// The Pod framework would queue a Pod that gets past the PipelineRun integration, and so hide that.
-	config = "integrations: {frameworks: [tekton.dev/pipelinerun], pipelineRun: {allowRunOnly: false}}"
+	config = "integrations: {frameworks: [tekton.dev/pipelinerun], pipelineRun: {allowRunOnly: false, copySecrets: true}}"
 )
 
 var (

@@ -12,6 +12,7 @@ resources:
 patches:
 - path: webhooks.yaml
 - path: skip_children.yaml
+- path: graceful_stop.yaml
 replacements:
 - source:
     kind: MutatingWebhookConfiguration
@@ -36,6 +37,7 @@ replacements:
     fieldPaths:
     - webhooks.[name=mpipelinerun.kb.io].namespaceSelector
     - webhooks.[name=mpipelinerun-named.kb.io].namespaceSelector
+    - webhooks.[name=mpipelinerun-released.kb.io].namespaceSelector
     - webhooks.[name=mpipelinerun-pending.kb.io].namespaceSelector
     options: {create: true}
   - select: {kind: MutatingAdmissionPolicy, name: kueue-hold-runs}

@@ -41,6 +41,29 @@ webhooks:
     expression: >-
       object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue() &&
       !object.metadata.?labels[?'kueue.x-k8s.io/hold-tasks'].hasValue()
+# This fails open, because Pipelines-as-Code does not repeat a release that was refused. The run then starts, and its tasks wait.
+- name: mpipelinerun-released.kb.io
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      name: kueue-webhook-service
+      namespace: kueue-system
+      path: /mutate-tekton-dev-v1-pipelinerun
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  sideEffects: None
+  objectSelector:
+    matchLabels: {kueue.x-k8s.io/hold-tasks: owner-pending}
+  rules:
+  - operations: [UPDATE]
+    apiGroups: [tekton.dev]
+    apiVersions: [v1]
+    resources: [pipelineruns]
+  matchConditions:
+  - name: released-by-its-owner
+    expression: >-
+      oldObject.spec.?status.orValue('') != '' && object.spec.?status.orValue('') == '' &&
+      !oldObject.metadata.?annotations[?'kueue.x-k8s.io/released-by-owner'].hasValue() && dyn(request.options).?fieldManager.orValue('') != 'kueue'
 - name: mpipelinerun-pending.kb.io
   admissionReviewVersions: [v1]
   clientConfig:
@@ -56,6 +79,10 @@ webhooks:
     apiVersions: [v1]
     resources: [pipelineruns]
   matchConditions:
+  - name: does-not-wait-for-its-owner
+    expression: >-
+      oldObject.metadata.?labels[?'kueue.x-k8s.io/hold-tasks'].orValue('') != 'owner-pending' ||
+      oldObject.metadata.?annotations[?'kueue.x-k8s.io/released-by-owner'].hasValue()
   # Kueue names itself as the field manager. An earlier release does not, and is known by its rights while it is being replaced.
   - name: released-by-another-than-kueue-or-given-a-queue
     expression: >-

@@ -93,7 +93,8 @@ func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.Pipelin
 	if err := validateQueueChange(old, run); err != nil {
 		errs = append(errs, err)
 	} else {
-		errs = append(errs, jobframework.ValidateJobOnUpdate(&PipelineRun{run: old}, &PipelineRun{run: run}, w.defaultQueueExists)...)
+		// The framework asks about a default queue only to refuse the removal of a queue's name, which is never allowed here.
+		errs = append(errs, jobframework.ValidateJobOnUpdate(&PipelineRun{run: old}, &PipelineRun{run: run}, func(string) bool { return false })...)
 		errs = append(errs, jobframework.ValidateQueueName(run)...)
 		if jobframework.QueueNameForObject(old) != jobframework.QueueNameForObject(run) {
 			errs = append(errs, multikueue.ValidateRoute(ctx, w.client, run)...)

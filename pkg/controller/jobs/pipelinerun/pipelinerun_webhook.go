@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/hooks"
@@ -27,6 +28,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/timeouts"
+	"sigs.k8s.io/kueue/pkg/controller/constants"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 )
 
@@ -44,7 +46,6 @@ type Webhook struct {
 	disabled                   bool
 	manageJobsWithoutQueueName bool
 	namespaceSelector          labels.Selector
-	defaultQueueExists         func(namespace string) bool
 }
 
 var (
@@ -63,7 +64,6 @@ func newWebhook(mgr ctrl.Manager, options jobframework.Options) (*Webhook, error
 		disabled:                   options.NoopWebhook,
 		manageJobsWithoutQueueName: options.ManageJobsWithoutQueueName,
 		namespaceSelector:          options.ManagedJobsNamespaceSelector,
-		defaultQueueExists:         options.Queues.DefaultLocalQueueExist,
 	}, err
 }
 
@@ -80,7 +80,7 @@ func SetupWebhook(mgr ctrl.Manager, opts ...jobframework.Option) error {
 	}
 	server := mgr.GetWebhookServer()
 	if _, registered := server.WebhookMux().Handler(&http.Request{URL: &url.URL{Path: mutatePath}}); registered != mutatePath {
-		server.Register(mutatePath, &admission.Webhook{Handler: w, LogConstructor: logs})
+		server.Register(mutatePath, hooks.FailCallOnError(&admission.Webhook{Handler: w, LogConstructor: logs}))
 		server.Register(keepspec.Path, &admission.Webhook{Handler: keepspec.Handler(w.installation.TektonConfig), LogConstructor: logs})
 		server.Register(hooks.HoldTaskRunPath, &admission.Webhook{Handler: hooks.HoldTaskRun(w.client), LogConstructor: logs})
 		server.Register(hooks.GatePodPath, &admission.Webhook{Handler: admission.HandlerFunc(hooks.GatePod), LogConstructor: logs})
@@ -108,7 +108,7 @@ func (w *Webhook) Handle(ctx context.Context, req admission.Request) admission.R
 		// A run that its owner made Pending is released, or given a queue.
 		err = w.hold(ctx, &run)
 	case run.Spec.Status == "" && !w.disabled:
-		warnings = keepPending(&run)
+		warnings, err = undoRelease(&run, req.OldObject.Raw)
 	}
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
@@ -120,13 +120,19 @@ func (w *Webhook) Handle(ctx context.Context, req admission.Request) admission.R
 	return admission.PatchResponseFromRaw(before, after).WithWarnings(warnings...)
 }
 
-// keepPending undoes a release by anybody but Kueue, which would start the run's timeout while it waits in its queue.
-func keepPending(run *tektonv1.PipelineRun) (warnings []string) {
-	if run.Spec.Status = tektonv1.PipelineRunSpecStatusPending; !runs.WaitsForOwner(run) {
-		return []string{"The run stays Pending until Kueue admits it. To see what it waits for, run: kueuectl explain pipelinerun " + run.Name}
+// undoRelease is for a release by anybody but Kueue, which would start the run's timeout while it waits in its queue.
+// It may also erase a cancel, as when Pipelines-as-Code gives a cancelled run its turn while the finally tasks wait for quota.
+func undoRelease(run *tektonv1.PipelineRun, oldRun []byte) (warnings []string, err error) {
+	var old tektonv1.PipelineRun
+	if err := json.Unmarshal(oldRun, &old); err != nil {
+		return nil, err
 	}
-	metav1.SetMetaDataAnnotation(&run.ObjectMeta, tekton.ReleasedByOwnerAnnotation, "true")
-	return nil
+	if run.Spec.Status = old.Spec.Status; runs.WaitsForOwner(run) {
+		metav1.SetMetaDataAnnotation(&run.ObjectMeta, tekton.ReleasedByOwnerAnnotation, "true")
+	} else if run.IsPending() {
+		warnings = []string{"The run stays Pending until Kueue admits it. To see what it waits for, run: kueuectl explain pipelinerun " + run.Name}
+	}
+	return warnings, nil
 }
 
 // mutateNew also makes the changes to the spec that Tekton would refuse later.
@@ -152,8 +158,7 @@ func (w *Webhook) checkLate(ctx context.Context, run *tektonv1.PipelineRun) erro
 	if !run.IsPending() {
 		// A graceful cancel has started it, so its finally tasks are held already.
 		delete(run.Labels, tekton.UncheckedLabel)
-		jobframework.ApplyDefaultLocalQueue(run, w.defaultQueueExists)
-		return nil
+		return w.applyDefaultQueue(ctx, run)
 	}
 	multikueue.MarkRemote(run)
 	return w.hold(ctx, run)
@@ -222,10 +227,21 @@ func (w *Webhook) manages(ctx context.Context, run *tektonv1.PipelineRun) (bool,
 			return false, err
 		}
 	}
-	jobframework.ApplyDefaultLocalQueue(run, w.defaultQueueExists)
+	if err := w.applyDefaultQueue(ctx, run); err != nil {
+		return false, err
+	}
 	managed, err := jobframework.WorkloadShouldBeSuspended(ctx, run, w.client, w.manageJobsWithoutQueueName, nil)
 	if managed {
 		jobframework.ApplyDefaultWorkloadPriorityClass(ctx, w.client, run)
 	}
 	return managed, err
+}
+
+// applyDefaultQueue asks the cache, because Kueue's own list of queues is still empty for a moment after a start.
+func (w *Webhook) applyDefaultQueue(ctx context.Context, run *tektonv1.PipelineRun) (err error) {
+	jobframework.ApplyDefaultLocalQueue(run, func(namespace string) bool {
+		err = w.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: string(constants.DefaultLocalQueueName)}, &kueue.LocalQueue{}, client.UnsafeDisableDeepCopy)
+		return err == nil
+	})
+	return client.IgnoreNotFound(err)
 }

@@ -62,7 +62,7 @@ func TestHandlePatchesNothingElse(t *testing.T) {
 			parent := testingrun.MakePipelineRun("parent", "").PipelineRef("pipeline").Label(tekton.HoldTasksLabel, tekton.HoldTasksQueued).Obj()
 			parent.UID = "parent"
 			c := utiltesting.NewClientBuilder(tektonv1.AddToScheme).WithObjects(parent).Build()
-			w := &Webhook{client: c, api: c, disabled: tc.disabled, defaultQueueExists: func(string) bool { return false }}
+			w := &Webhook{client: c, api: c, disabled: tc.disabled}
 			response := w.Handle(t.Context(), admission.Request{AdmissionRequest: request})
 			if !response.Allowed {
 				t.Fatalf("refused: %v", response.Result)

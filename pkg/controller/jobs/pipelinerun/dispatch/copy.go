@@ -17,12 +17,25 @@ import (
 	"sigs.k8s.io/kueue/pkg/workload"
 )
 
+// hubOnly has the labels and annotations by which tools around Tekton claim a run. On a copy, they would have the worker's Pipelines-as-Code
+// report it a second time, its Results overwrite the hub's record, and its pruner delete it when the hub's would.
+var hubOnly = []string{
+	"pipelinesascode.tekton.dev/state",
+	"results.tekton.dev/result", "results.tekton.dev/record", "results.tekton.dev/log", "results.tekton.dev/eventlist",
+	"results.tekton.dev/stored", "results.tekton.dev/childReadyForDeletion",
+	"pruner.tekton.dev/ttlSecondsAfterFinished",
+}
+
 // Copy returns the run to create on a worker, from the hub's run with its definitions inlined.
 func Copy(inlined *tektonv1.PipelineRun, origin string) *tektonv1.PipelineRun {
 	remote := &tektonv1.PipelineRun{ObjectMeta: api.CloneObjectMetaForCreation(&inlined.ObjectMeta), Spec: inlined.Spec}
 	remote.GenerateName = inlined.GenerateName
 	delete(remote.Annotations, corev1.LastAppliedConfigAnnotation)
 	delete(remote.Labels, tekton.RemoteLabel)
+	for _, key := range hubOnly {
+		delete(remote.Labels, key)
+		delete(remote.Annotations, key)
+	}
 	// The worker's webhook sets the hold label again, which shows that the run is queued there.
 	delete(remote.Labels, tekton.HoldTasksLabel)
 	metav1.SetMetaDataLabel(&remote.ObjectMeta, kueue.MultiKueueOriginLabel, origin)

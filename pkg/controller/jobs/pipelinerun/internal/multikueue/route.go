@@ -8,6 +8,7 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -99,10 +100,14 @@ func SetManagedBy(ctx context.Context, c, api client.Reader, run *tektonv1.Pipel
 	return errors.Join(err, kinErr)
 }
 
-// MarkRemote makes the run's label say whether it is for a worker.
+// MarkRemote makes the run's label say whether it is for a worker. Such a run also gets its Pipeline's name, which tkn and
+// the pruner select by, and which Tekton adds only to the runs that it manages.
 func MarkRemote(run *tektonv1.PipelineRun) {
 	if delete(run.Labels, tekton.RemoteLabel); ptr.Deref(run.Spec.ManagedBy, "") == kueue.MultiKueueControllerName {
 		metav1.SetMetaDataLabel(&run.ObjectMeta, tekton.RemoteLabel, "true")
+		if ref := run.Spec.PipelineRef; ref != nil && ref.Name != "" && len(validation.IsValidLabelValue(ref.Name)) == 0 {
+			metav1.SetMetaDataLabel(&run.ObjectMeta, pipeline.PipelineLabelKey, ref.Name)
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -50,8 +51,11 @@ func (f *following) copySecret(ctx context.Context, key client.ObjectKey) error 
 		}
 		return nil
 	}
-	if err != nil || !strings.EqualFold(original.Labels[tekton.CopyToWorkerLabel], "true") {
+	if err != nil {
 		return client.IgnoreNotFound(err)
+	}
+	if travels, err := f.travels(&original); !travels {
+		return err
 	}
 	found, err := read(ctx, f.worker, key, &onWorker)
 	// A Secret that the worker has of its own is the one that its admin wants used.
@@ -63,7 +67,7 @@ func (f *following) copySecret(ctx context.Context, key client.ObjectKey) error 
 		wanted.ObjectMeta, wanted.Type = api.CloneObjectMetaForCreation(&original.ObjectMeta), original.Type
 		// This annotation can contain the Secret's data, and would keep the first values for ever.
 		delete(wanted.Annotations, corev1.LastAppliedConfigAnnotation)
-		wanted.Labels[kueue.MultiKueueOriginLabel] = f.group.Origin
+		metav1.SetMetaDataLabel(&wanted.ObjectMeta, kueue.MultiKueueOriginLabel, f.group.Origin)
 	}
 	wanted.Data = original.Data
 	switch err := controllerutil.SetOwnerReference(f.RemoteWorkload, wanted, f.worker.Scheme()); {
@@ -74,6 +78,26 @@ func (f *following) copySecret(ctx context.Context, key client.ObjectKey) error 
 	}
 	return f.worker.Create(ctx, wanted)
 }
+
+// gitSecretAnnotation names the Secret that Pipelines-as-Code has made for a run.
+const gitSecretAnnotation = "pipelinesascode.tekton.dev/git-auth-secret"
+
+// travels reports whether a Secret is meant to be copied. That of Pipelines-as-Code cannot have our label. It counts once it is
+// owned by the run, which happens just after the run's creation. The annotation alone would let a run ask for any Secret.
+func (f *following) travels(secret *corev1.Secret) (bool, error) {
+	const patience = 15 * time.Second
+	switch {
+	case strings.EqualFold(secret.Labels[tekton.CopyToWorkerLabel], "true"):
+		return true, nil
+	case f.Run.Annotations[gitSecretAnnotation] != secret.Name:
+		return false, nil
+	case len(secret.OwnerReferences) == 0 && f.Remote == nil && f.Now.Sub(f.Run.CreationTimestamp.Time) < patience:
+		return false, errNotOwnedYet
+	}
+	return slices.ContainsFunc(secret.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == f.Run.UID }), nil
+}
+
+var errNotOwnedYet = errors.New("its owner is not set yet")
 
 func (f *following) releaseSecret(ctx context.Context, key client.ObjectKey) error {
 	var onWorker corev1.Secret

@@ -31,7 +31,7 @@ func (f *following) create(ctx context.Context) (time.Duration, error) {
 	switch cluster := dispatch.Cluster(f.Run); {
 	case err == nil || apierrors.IsConflict(err) || refused != nil && (!refused.MayPass || f.Now.Sub(admitted.LastTransitionTime.Time) > failure.RetryWindow):
 		return 0, err
-	case failure.InProgress(err):
+	case failure.InProgress(err) || errors.Is(err, errNotOwnedYet):
 		return time.Second, nil
 	default:
 		return blockedRetry, setStatus(ctx, f.client, f.Run, dispatch.Pending(cluster, fmt.Sprintf("Cannot start on worker %s yet: %v", cluster, err)))
