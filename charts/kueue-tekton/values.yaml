@@ -21,6 +21,12 @@ kueue:
     overrides:
       featureGates:
         PartialPreemption: true
+      # A replica notices the end of a lease only when it next tries. With Kueue's 2s, that takes up to 9 seconds.
+      leaderElection:
+        retryPeriod: 500ms
+
+# Runs at least two managers, on different nodes if it can, with a disruption budget.
+highAvailability: false
 
 # Before Kubernetes 1.36, a new run cannot be held while Kueue is down. One that Kueue would queue is then refused. With true, it starts with no quota.
 startUnqueuedWhileDown: false

@@ -30,3 +30,8 @@ replacements:
   - select: {kind: ConfigMap, name: kueue-manager-config}
     fieldPaths: ['data.controller_manager_config\.yaml.featureGates']
     options: {create: true}
+- source: {kind: Settings, fieldPath: retryPeriod}
+  targets:
+  - select: {kind: ConfigMap, name: kueue-manager-config}
+    fieldPaths: ['data.controller_manager_config\.yaml.leaderElection.retryPeriod']
+    options: {create: true}

@@ -8,3 +8,4 @@ metadata:
 framework: tekton.dev/pipelinerun
 featureGates:
   PartialPreemption: true
+retryPeriod: 500ms

@@ -1,13 +1,18 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
+	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
@@ -68,6 +73,7 @@ var _ = ginkgo.Describe("On the real node, the packaged chart", realNode, inCI, 
 		b.kubeconfig = box.Kubeconfig()
 		b.must("sandbox", "load", "--dir", box.Dir, filepath.Join(b.dir, "image.tar"))
 		ns = b.namespace(queueName)
+		ns.create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: kueueSystem, Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}}})
 	})
 
 	// The manager's log goes with its node.
@@ -78,7 +84,7 @@ var _ = ginkgo.Describe("On the real node, the packaged chart", realNode, inCI, 
 		}
 	})
 
-	ginkgo.It("runs the manager from our image, with its probes, its user and its limits", func() {
+	ginkgo.It("runs the manager from our image, with its probes, its user and its limits, at the restricted Pod Security level", func() {
 		install()
 		pod := manager()
 		container, status := pod.Spec.Containers[0], pod.Status.ContainerStatuses[0]
@@ -102,5 +108,40 @@ var _ = ginkgo.Describe("On the real node, the packaged chart", realNode, inCI, 
 
 	ginkgo.It("loses its manager's Pod while runs are under way", func() {
 		underWay("deleted-", func(before corev1.Pod) { must(b.Delete(ctx, &before)) })
+	})
+
+	ginkgo.It("refuses and fails none of a stream of runs while two managers are replaced by ones that run as a user of the platform's", func() {
+		two := []string{"--set", "highAvailability=true,kueue.controllerManager.manager.resources.requests.cpu=10m,kueue.controllerManager.manager.resources.requests.memory=100Mi"}
+		install(two...)
+		var runs []*tektonv1.PipelineRun
+		var refusals []error
+		streaming, stop := context.WithCancel(ctx)
+		var stream wait.Group
+		stream.Start(func() {
+			var sent int
+			// Most are dry runs, which meet the same webhooks and cost the node nothing.
+			wait.UntilWithContext(streaming, func(context.Context) {
+				run := ns.run(fmt.Sprint("stream-", sent), scripted("a", "true")).Obj()
+				if sent++; sent%50 > 0 {
+					refusals = append(refusals, b.Create(ctx, run, dryRun))
+				} else {
+					runs, refusals = append(runs, run), append(refusals, b.Create(ctx, run))
+				}
+			}, 100*time.Millisecond)
+		})
+		defer stream.Wait()
+		defer stop()
+		// OpenShift takes the user from such a range.
+		install(append(two, "--set", "kueue.controllerManager.manager.podSecurityContext.runAsUser=1000680000")...)
+		gomega.Eventually(b.try).WithArguments("kubectl", "get", "pods", "--namespace", kueueSystem, "--selector=control-plane=controller-manager", "-o=jsonpath={..spec.securityContext.runAsUser}/{..phase}").
+			Should(gomega.Equal("1000680000 1000680000/Running Running"))
+		stop()
+		stream.Wait()
+
+		ginkgo.AddReportEntry(fmt.Sprintf("%d runs were sent, of which %d were real", len(refusals), len(runs)))
+		must(errors.Join(refusals...))
+		gomega.Expect(runs).NotTo(gomega.BeEmpty())
+		ns.expectSuccess(runs...)
+		ns.expectPeak("cpu=100m")
 	})
 })

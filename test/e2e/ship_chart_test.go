@@ -15,6 +15,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 	"sigs.k8s.io/kueue/fork/test/harness"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
@@ -143,6 +144,19 @@ var _ = ginkgo.Describe("The packaged chart", install, ginkgo.Ordered, func() {
 		}
 		expectFixture(builds, fixture, "")
 		expectCleanLog(b.awaitManager(kueueSystem))
+	})
+
+	ginkgo.It("is refused over a Tekton that is too old, and so is a run that names a queue", func() {
+		label := func(release string) {
+			b.must("kubectl", "label", "--overwrite", "customresourcedefinition", "pipelineruns.tekton.dev", "pipeline.tekton.dev/release="+release)
+		}
+		label("v1.5.2")
+		defer label("v1.6.0")
+		output, _ := b.try("helm", "upgrade", "kueue", b.chart, "--namespace", kueueSystem, "--reuse-values")
+		gomega.Expect(output).To(gomega.ContainSubstring("v1.5.2 is too old. Upgrade it"))
+		gomega.Eventually(func() error { return b.Create(ctx, ns.run("early", task("a", "")).Obj(), dryRun) }).
+			Should(gomega.MatchError(gomega.ContainSubstring("upgrade that to 1.6 or later")))
+		ns.expectSuccess(ns.submit(testingrun.MakePipelineRun("unqueued", ns.name, task("a", "")).Annotation(sandbox.DurationAnnotation, "1ms")))
 	})
 
 	ginkgo.It("takes the values of the docs", func() {

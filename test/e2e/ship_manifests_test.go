@@ -80,7 +80,11 @@ var _ = ginkgo.Describe("The manifests", install, func() {
 	ginkgo.It("queue runs after one command, and can be removed with the queues kept", func() {
 		b := startBareCluster()
 		ns := b.namespace("builds")
-		b.must("kubectl", "apply", "--server-side", "--filename", "manifests.yaml")
+		file := "manifests.yaml"
+		if b.Kubernetes != "" {
+			file = "manifests-before-1.36.yaml"
+		}
+		b.must("kubectl", "apply", "--server-side", "--filename", file)
 		b.must("kubectl", "wait", "--namespace", kueueSystem, "--for", "condition=Complete", "job/kueue-queues", "--timeout=1m")
 		b.must("kubectl", "get", "localqueue", "pipelines", "--namespace", "default")
 		b.must("kueuectl", "create", "localqueue", queueName, "--namespace", ns.name, "--clusterqueue", "pipelines")
@@ -91,7 +95,7 @@ var _ = ginkgo.Describe("The manifests", install, func() {
 		queued := ns.submit(ns.quickRun("queued", task("a", "cpu=9")))
 		ns.expectEvent(queued, "Queued", "")
 		must(os.CopyFS(filepath.Join(b.dir, "uninstall"), os.DirFS(example("tekton/uninstall"))))
-		b.must("cp", "manifests.yaml", "uninstall")
+		b.must("cp", file, "uninstall/manifests.yaml")
 		b.must("kubectl", "delete", "--kustomize", "uninstall", "--ignore-not-found")
 		b.must("./release-runs.sh")
 		ns.expectSuccess(queued)

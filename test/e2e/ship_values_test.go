@@ -111,6 +111,17 @@ kueue:
 		gomega.Expect(named("{startUnqueuedWhileDown: true, kueue: {managerConfig: {frameworks: {pod: false, statefulset: false}}}}")).To(gomega.Equal("Ignore"))
 	})
 
+	ginkgo.It("give two managers and a disruption budget, if they ask for high availability", func() {
+		const replicas, budget = "Deployment/kueue-controller-manager.spec.replicas=", "PodDisruptionBudget/kueue-manager-pdb.spec.minAvailable=1"
+		gomega.Expect(facts(render("{}"))).To(gomega.And(gomega.HaveKey(replicas+"1"), gomega.Not(gomega.HaveKey(budget))))
+		gomega.Expect(facts(render("highAvailability: true"))).To(gomega.And(gomega.HaveKey(replicas+"2"), gomega.HaveKey(budget)))
+		gomega.Expect(facts(render("{highAvailability: true, kueue: {controllerManager: {replicas: 3}}}"))).To(gomega.HaveKey(replicas + "3"))
+	})
+
+	ginkgo.It("leave the user and the group to the platform", func() {
+		gomega.Expect(facts(render("{}"))).NotTo(gomega.HaveKey(gomega.MatchRegexp(`^(Deployment|Job)/.*securityContext\.(runAsUser|runAsGroup|fsGroup)`)))
+	})
+
 	ginkgo.It("work with cert-manager", func() {
 		objects := render("kueue: {enableCertManager: true}")
 		gomega.Expect(objects).To(gomega.ContainElement(gomega.WithTransform((*unstructured.Unstructured).GetKind, gomega.Equal("Certificate"))))
