@@ -180,10 +180,10 @@ GO_TEST := go test -vet=off
 PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/config pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
 	pkg/controller/admissionchecks/multikueue pkg/visibility/... cmd/kueuectl/app/list pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
 
-.PHONY: test test-all test-unit test-integration test-upstream test-e2e test-long test-multikueue test-install test-node test-ci soak test-export conformance bench lint
+.PHONY: test test-all test-unit test-integration test-upstream test-e2e test-long test-multikueue test-install test-node test-tools test-versions test-ci soak test-export conformance bench lint
 test: test-unit test-integration test-upstream test-e2e ## Run test-unit, test-integration, test-upstream and test-e2e.
 
-test-all: test test-long test-multikueue test-install test-node soak test-export site ## Run all our tests, as root, and check the links of the site.
+test-all: test test-long test-multikueue test-install test-node test-tools soak test-export site ## Run all our tests, as root, and check the links of the site.
 
 test-unit: apply ## Run the tests that need no cluster.
 	$(GO_TEST) ./apis/... ./cmd/... ./internal/... ./pkg/... ./test/fork/... ./test/conformance/... ./test/docs/...
@@ -202,8 +202,8 @@ E2E = $(GO_TEST) -count=1 -timeout=$(if $(filter soak,$@),0,60m) -v ./test/e2e -
 PROCS ?= 2
 PARALLEL_E2E = bin/ginkgo --procs=$(PROCS) --vet=off -v --no-color --silence-skips
 
-test-e2e: bin bin/ginkgo ## Run the end-to-end tests on a sandbox, except those of the next four targets and of soak. FOCUS=<regexp> chooses among all that need no real node.
-	$(if $(FOCUS),$(E2E) -ginkgo.focus="$$FOCUS" -ginkgo.label-filter='!node',$(PARALLEL_E2E) --label-filter='!long && !multikueue && !install && !node && !soak' ./test/e2e -- $(VERSIONS))
+test-e2e: bin bin/ginkgo ## Run the end-to-end tests on a sandbox, except those of the next five targets and of soak. FOCUS=<regexp> chooses among all that need no real node.
+	$(if $(FOCUS),$(E2E) -ginkgo.focus="$$FOCUS" -ginkgo.label-filter='!node && !tools',$(PARALLEL_E2E) --label-filter='!long && !multikueue && !install && !node && !tools && !soak' ./test/e2e -- $(VERSIONS))
 
 test-long: bin ## Run the slower end-to-end tests.
 	$(E2E) -ginkgo.label-filter=long
@@ -222,7 +222,16 @@ test-install: bin bin/stock-kueue bin/share/stock $(RELEASED) test-dist ## Insta
 test-node: node bin bin/share/tekton-examples test-dist ## Run the tests that need real containers, as root. FOCUS=<regexp> chooses some.
 	$(E2E) -real-node -ginkgo.label-filter=node $(if $(FOCUS),-ginkgo.focus="$$FOCUS")
 
-test-ci: node bin $(RELEASED) test-dist ## Run a short choice from the four targets above, as root.
+bin/tools/repositories.yaml: hack/tekton-tools.sh | bin/yq
+	@hack/tekton-tools.sh
+
+test-tools: bin bin/tools/repositories.yaml ## Run the tests with the real watcher of Pipelines-as-Code and the real pruner.
+	$(E2E) -ginkgo.label-filter=tools
+
+test-versions: bin bin/ginkgo ## Run the fixtures, bursts, preemptions, outages and failing writes on KUBERNETES=<version> and TEKTON=<version>.
+	$(PARALLEL_E2E) --label-filter=versions ./test/e2e -- $(VERSIONS)
+
+test-ci: node bin $(RELEASED) test-dist ## Run a short choice from test-long, test-multikueue, test-install and test-node, as root.
 	$(E2E) -ginkgo.label-filter='ci && !node'
 	$(E2E) -real-node -ginkgo.label-filter='ci && node'
 

@@ -43,7 +43,7 @@ func (s *Sandbox) install(ctx context.Context, objects []*unstructured.Unstructu
 		setServicePort(object.Object, webhook.Name, int64(s.BasePort+portOffset))
 		err := c.Create(ctx, object)
 		// The chart leaves these out on an older cluster, too.
-		if meta.IsNoMatchError(err) && strings.HasPrefix(object.GetKind(), "MutatingAdmissionPolicy") {
+		if meta.IsNoMatchError(err) && isMutatingPolicy(object) {
 			continue
 		}
 		if client.IgnoreAlreadyExists(err) != nil {
@@ -55,6 +55,10 @@ func (s *Sandbox) install(ctx context.Context, objects []*unstructured.Unstructu
 		ObjectMeta: metav1.ObjectMeta{Namespace: webhook.Namespace, Name: webhook.Name},
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "localhost"},
 	}))
+}
+
+func isMutatingPolicy(object *unstructured.Unstructured) bool {
+	return strings.HasPrefix(object.GetKind(), "MutatingAdmissionPolicy")
 }
 
 func setServicePort(node any, service string, port int64) {

@@ -56,6 +56,8 @@ func (s *Sandbox) startAPIServer(ctx context.Context) error {
 		"--client-ca-file="+servingCertFile,
 		// No node controller runs that would lift the not-ready taint.
 		"--disable-admission-plugins=TaintNodesByCondition",
+		// OpenShift has this on, and it asks more of the manager's role.
+		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
 	)...))
 	if err != nil {
 		return err

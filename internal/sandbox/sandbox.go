@@ -58,6 +58,8 @@ type Options struct {
 	Kubernetes string
 	// Tekton is an older release that "make tekton" has built.
 	Tekton string
+	// TektonIn is another namespace for Tekton than TektonNamespace, as distributions have.
+	TektonIn string
 	// WithoutTekton leaves Tekton and its CRDs out until the component is started.
 	WithoutTekton bool
 	// WithoutKueue leaves Kueue out, so that it can be installed as on a real cluster. See RunContainers.

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -28,11 +29,19 @@ func (s *Sandbox) installTekton(ctx context.Context) error {
 	if slices.Contains(s.started(), tektonWebhookName) {
 		return nil
 	}
+	return s.applyTekton(ctx)
+}
+
+func (s *Sandbox) applyTekton(ctx context.Context) error {
 	objects, err := manifest.Read(s.tektonManifests())
 	if err != nil {
 		return err
 	}
 	for _, object := range objects {
+		replaceNamespace(object.Object, TektonNamespace, s.tektonNamespace())
+		if object.GetKind() == "Namespace" && object.GetName() == TektonNamespace {
+			object.SetName(s.tektonNamespace())
+		}
 		if object.GetKind() == "ConfigMap" && object.GetName() == "config-observability" {
 			// The metrics port is fixed, so two programs would fight over it. Older releases read the second key.
 			object.Object["data"] = map[string]any{"metrics-protocol": "none", "metrics.backend-destination": "none"}
@@ -41,7 +50,25 @@ func (s *Sandbox) installTekton(ctx context.Context) error {
 			data["loglevel.controller"], data["loglevel.webhook"] = "warn", "warn"
 		}
 	}
-	return s.install(ctx, objects, client.ObjectKey{Namespace: TektonNamespace, Name: "tekton-pipelines-webhook"}, tektonWebhookPort)
+	return s.install(ctx, objects, client.ObjectKey{Namespace: s.tektonNamespace(), Name: "tekton-pipelines-webhook"}, tektonWebhookPort)
+}
+
+func (s *Sandbox) tektonNamespace() string { return cmp.Or(s.TektonIn, TektonNamespace) }
+
+func replaceNamespace(node any, from, to string) {
+	switch node := node.(type) {
+	case []any:
+		for _, child := range node {
+			replaceNamespace(child, from, to)
+		}
+	case map[string]any:
+		if node["namespace"] == from {
+			node["namespace"] = to
+		}
+		for _, child := range node {
+			replaceNamespace(child, from, to)
+		}
+	}
 }
 
 // installTektonAPI installs what needs none of Tekton's programs. With no webhook, nothing is defaulted, validated or converted.
@@ -68,7 +95,7 @@ func (s *Sandbox) tektonProgram(name string, index int, namespace string, args .
 }
 
 func (s *Sandbox) startTekton(ctx context.Context) error {
-	controller := s.tektonProgram(tektonControllerName, 0, TektonNamespace,
+	controller := s.tektonProgram(tektonControllerName, 0, s.tektonNamespace(),
 		"-disable-ha", "-kube-api-qps=100", "-kube-api-burst=200", "-threads-per-controller=8", "-shell-image-win=simulated")
 	for _, helper := range append([]string{"shell"}, node.TektonHelpers...) {
 		controller.args = append(controller.args, "-"+helper+"-image="+node.HelperImage(helper))
@@ -76,7 +103,7 @@ func (s *Sandbox) startTekton(ctx context.Context) error {
 	// The resolvers have no flag that turns leader election off, so after a restart they wait out their old leases.
 	resolvers := s.tektonProgram(tektonResolversName, 1, TektonNamespace+"-resolvers", "-kube-api-qps=100", "-kube-api-burst=200")
 	resolvers.env = append(resolvers.env, "CONFIG_LEADERELECTION_NAME=config-leader-election-resolvers")
-	if err := s.spawn(s.tektonProgram(tektonWebhookName, 2, TektonNamespace, "-disable-ha"), controller, resolvers); err != nil {
+	if err := s.spawn(s.tektonProgram(tektonWebhookName, 2, s.tektonNamespace(), "-disable-ha"), controller, resolvers); err != nil {
 		return err
 	}
 	c, err := s.Client()
@@ -86,7 +113,7 @@ func (s *Sandbox) startTekton(ctx context.Context) error {
 	// Tekton's probes always pass. Its webhook works once it fills in a default.
 	return s.await(ctx, tektonWebhookName, func(ctx context.Context) error {
 		probe := &tektonv1.TaskRun{
-			ObjectMeta: metav1.ObjectMeta{Namespace: TektonNamespace, Name: "probe"},
+			ObjectMeta: metav1.ObjectMeta{Namespace: s.tektonNamespace(), Name: "probe"},
 			Spec:       tektonv1.TaskRunSpec{TaskRef: &tektonv1.TaskRef{Name: "probe"}},
 		}
 		if err := c.Create(ctx, probe, client.DryRunAll); err != nil {

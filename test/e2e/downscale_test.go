@@ -193,6 +193,9 @@ var _ = ginkgo.Describe("With timeout-excludes-wait", func() {
 	})
 
 	ginkgo.DescribeTable("a run that takes too long times out", func(timeouts tektonv1.TimeoutFields, message string, started ...string) {
+		if timeouts.Tasks != nil {
+			needsNewestTekton("run finally after the timeout of its tasks")
+		}
 		wrapper := ns.run("run", task("a", "cpu=1")).Finally(task("last", "cpu=1").Annotation(sandbox.DurationAnnotation, "1ms"))
 		wrapper.Spec.Timeouts = &timeouts
 		run := excluding(wrapper)

@@ -53,6 +53,9 @@ var _ = ginkgo.Describe("The finally tasks of a queued run", func() {
 	})
 
 	ginkgo.It("can tell a task that a graceful stop cancelled while it waited for quota from one that failed", func() {
+		if !hasPendingTaskRuns() {
+			ginkgo.Skip("a task that waits as a gated Pod is not cancelled by a graceful stop")
+		}
 		last := task("last", "cpu=1")
 		last.Params = tektonv1.Params{testingrun.Param("status", "$(tasks.a.status) $(tasks.b.status) $(tasks.b.reason)")}
 		run := ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=1")).Finally(last))

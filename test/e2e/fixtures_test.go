@@ -18,7 +18,7 @@ import (
 )
 
 var _ = ginkgo.Describe("Public pipelines", func() {
-	describeFixtures("", long, inCI)
+	describeFixtures("", long, inCI, anyVersion)
 	for _, reservation := range []tekton.Reservation{tekton.AllTasks, tekton.OnDemand, tekton.RunOnly} {
 		describeFixtures(reservation, long)
 	}

@@ -20,6 +20,7 @@ import (
 
 var _ = ginkgo.Describe("Installation", func() {
 	ginkgo.It("works before Tekton is installed, picks Tekton up later, and says when a policy is missing", func() {
+		needsPolicies()
 		c := startCluster("", true)
 		ns := c.newNamespace()
 		ns.queue("cpu=1")

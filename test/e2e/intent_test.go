@@ -71,7 +71,12 @@ var _ = ginkgo.Describe("The user's intent", func() {
 			ginkgo.It(fmt.Sprintf("gives a %s run %s, and runs only its finally task, once admitted", state, status), func() {
 				run, started, job := reach(state)
 				ns.setSpecStatus(run, status)
-				if job != nil {
+				if state == paused && status == tektonv1.PipelineRunSpecStatusStoppedRunFinally && !hasPendingTaskRuns() {
+					ginkgo.By("running the task that waits as a gated Pod, which Tekton takes to have started")
+					ns.vacate(job)
+					ns.finish(run, "b")
+					started = append(started, "b")
+				} else if job != nil {
 					ns.awaitHeld(run, "last")
 					ns.expectNoStart(run, started...)
 					ns.vacate(job)

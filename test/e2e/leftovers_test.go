@@ -47,6 +47,7 @@ var _ = ginkgo.Describe("In a queue with room for one Pod,", func() {
 	})
 
 	ginkgo.DescribeTable("a Pod that Tekton leaves behind is stopped and kept, and the retry and finally run:", func(failing *testingrun.TaskWrapper, reason string, started ...string) {
+		needsNewestTekton("give these reasons, or fail a retry without a Pod")
 		run := ns.submit(ns.quickRun("run", failing.WithRetries(1)).Finally(task("last", "cpu=1")))
 		ns.expectFailure(run, "Failed", "Failed: 1")
 		ns.awaitTaskReason("run-a", reason)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -247,7 +248,7 @@ func (ns *namespace) setTektonConfig(flags, defaults map[string]string) {
 		name string
 		data map[string]string
 	}{{"feature-flags", flags}, {"config-defaults", marked}} {
-		configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: sandbox.TektonNamespace, Name: entry.name}}
+		configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: cmp.Or(ns.TektonIn, sandbox.TektonNamespace), Name: entry.name}}
 		ns.update(configMap, func() { configMap.Data = entry.data })
 	}
 	gomega.Eventually(func(g gomega.Gomega) {

@@ -9,6 +9,7 @@ import (
 	"github.com/onsi/gomega"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
@@ -21,7 +22,9 @@ var _ = ginkgo.Describe("A cluster with no MutatingAdmissionPolicy", long, inCI,
 		c  *cluster
 		ns *namespace
 	)
-	ginkgo.BeforeAll(func() { c = startClusterWith(sandbox.Options{Kubernetes: cmp.Or(*kubernetesVersion, "1.33")}, "") })
+	ginkgo.BeforeAll(func() {
+		c = startClusterWith(sandbox.Options{Kubernetes: cmp.Or(*kubernetesVersion, "1.33"), TektonIn: "openshift-pipelines"}, "")
+	})
 	ginkgo.BeforeEach(func() {
 		ns = c.newNamespace()
 		ns.queue("cpu=2 memory=1Gi")
@@ -71,6 +74,16 @@ var _ = ginkgo.Describe("A cluster with no MutatingAdmissionPolicy", long, inCI,
 		ns.expectNothingLeft()
 	})
 
+	ginkgo.It("lets the owner of a Pending run release it while Kueue is down, and holds its tasks", func() {
+		run := ns.submit(ns.quickRun("run", task("a", "cpu=1")).SpecStatus(tektonv1.PipelineRunSpecStatusPending))
+		must(c.Stop(sandbox.Kueue))
+		ns.setSpecStatus(run, "")
+		ns.awaitHeld(run, "a")
+		ns.expectNoStart(run)
+		must(c.Start(ctx, sandbox.Kueue))
+		ns.expectExactSize(run)
+	})
+
 	ginkgo.It("refuses only the runs that could be Kueue's while Kueue is down", func() {
 		queuesAll := c.newNamespace()
 		ns.create(utiltestingapi.MakeLocalQueue("default", queuesAll.name).ClusterQueue(ns.name).Obj())
@@ -81,5 +94,31 @@ var _ = ginkgo.Describe("A cluster with no MutatingAdmissionPolicy", long, inCI,
 			gomega.Expect(ns.Create(ctx, run)).To(gomega.MatchError(gomega.ContainSubstring("failed calling webhook")))
 		}
 		ns.expectSuccess(ns.submit(noQueue(ns)))
+	})
+
+	ginkgo.It("sizes a run by the defaults of a Tekton in OpenShift's namespace", func() {
+		ns.configureTekton(nil, map[string]string{"default-container-resource-requirements": "default: {requests: {cpu: 300m}}"})
+		gomega.Expect(requestsOf(podSet(ns.expectExactSize(ns.submit(ns.quickRun("run", task("a", "")))), "a"))).To(equalResources(resources("cpu=300m")))
+	})
+
+	ginkgo.It("is upgraded under runs that are running, waiting and queued, and so is its Tekton", func() {
+		started := ns.submit(ns.run("started", task("a", "cpu=2"), task("b", "cpu=2"), task("c", "cpu=2").After("a", "b")))
+		ns.awaitRunning(started, "a")
+		ns.awaitHeld(started, "b")
+		queued := ns.submit(ns.quickRun("queued", task("a", "cpu=2")))
+		ns.workload(queued)
+
+		expectCleanLog(c.Log(sandbox.Kueue))
+		must(c.Upgrade(ctx))
+		excuseRefusals(c.Log(sandbox.Kueue))
+		ns.expectNoStart(started, "a")
+		ns.finish(started, "a", "b", "c")
+		ns.expectSuccess(started, queued)
+		gomega.Expect(ns.startedTasks(started)).To(gomega.Equal([]string{"a", "b", "c"}))
+		ns.expectPeak("cpu=2")
+		gomega.Eventually(func() (float64, error) {
+			ns.expectSuccess(ns.burst(1, ns.quickRun(rand.String(8), task("a", "cpu=1")))...)
+			return harness.Metric(c.Sandbox, "kueue_pipelinerun_mode", `mode="policy"`, `pending_taskruns="true"`)
+		}).WithPolling(2 * time.Second).Should(gomega.Equal(1.0))
 	})
 })

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 )
 
-var _ = ginkgo.Describe("An outage", func() {
+var _ = ginkgo.Describe("An outage", anyVersion, func() {
 	var ns *namespace
 	ginkgo.BeforeEach(func() {
 		ns = shared.newNamespace()

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 )
 
-var _ = ginkgo.Describe("Preemption", func() {
+var _ = ginkgo.Describe("Preemption", anyVersion, func() {
 	var ns *namespace
 	ginkgo.BeforeEach(func() {
 		ns = shared.newNamespace()

@@ -37,7 +37,7 @@ var _ = ginkgo.Describe("Quota", func() {
 	var ns *namespace
 	ginkgo.BeforeEach(func() { ns = shared.newNamespace() })
 
-	ginkgo.It("keeps a burst within the quota, and queues nothing twice although the pod framework is on", func() {
+	ginkgo.It("keeps a burst within the quota, and queues nothing twice although the pod framework is on", anyVersion, func() {
 		const quota = "cpu=8 memory=12Gi"
 		ns.queue(quota)
 		runs := ns.burst(10, ns.run("run",
@@ -179,7 +179,7 @@ var _ = ginkgo.Describe("Quota", func() {
 		taskRun := &tektonv1.TaskRun{ObjectMeta: ns.meta("copy"), Spec: tektonv1.TaskRunSpec{TaskSpec: new(testingrun.TaskSpec("cpu=1"))}}
 		metav1.SetMetaDataLabel(&taskRun.ObjectMeta, tekton.HoldTasksLabel, "true")
 		ns.create(taskRun)
-		gomega.Expect(taskRun.IsPending()).To(gomega.BeTrue())
+		gomega.Expect(taskRun.IsPending()).To(gomega.Equal(hasPendingTaskRuns()))
 		ns.awaitPod(audit.Pod.Live)
 	})
 
@@ -222,6 +222,7 @@ var _ = ginkgo.Describe("Quota", func() {
 		})
 
 		ginkgo.It("makes room for an injected sidecar", func() {
+			needsPolicies()
 			ns.queue("cpu=4")
 			ns.createYAML(fmt.Sprintf(`
 apiVersion: admissionregistration.k8s.io/v1

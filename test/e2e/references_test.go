@@ -111,6 +111,7 @@ var _ = ginkgo.Describe("References", func() {
 	})
 
 	ginkgo.It("goes through the http resolver, with params, defaults and v1beta1, with requests that Tekton reuses", func() {
+		needsNewestTekton("replace a param in the default of another")
 		server.put("/"+ns.name+"/pipeline", "\ufeffapiVersion: tekton.dev/v1beta1\r\n"+`kind: Pipeline
 metadata: {name: remote}
 spec:

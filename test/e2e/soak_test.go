@@ -5,9 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/onsi/ginkgo/v2"
@@ -214,9 +212,7 @@ func (s *soaker) kill(what string) {
 		time.Sleep(outage)
 		must(s.Start(ctx, what))
 		s.startMeter()
-		for _, log := range logs {
-			excusedLines.Insert(slices.DeleteFunc(alarmingLines(log), func(line string) bool { return strings.Contains(line, "panic") })...)
-		}
+		excuseRefusals(logs...)
 	}
 }
 

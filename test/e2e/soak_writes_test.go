@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
@@ -54,10 +55,17 @@ func (ns *namespace) earlyEnds() {
 	first := ns.awaitRunning(stopped, "each")
 	ns.expectEvent(stopped, "WaitingForQuota", "each")
 	ns.setSpecStatus(stopped, tektonv1.PipelineRunSpecStatusStoppedRunFinally)
-	gomega.Eventually(ns.kubectl).WithArguments("get", "taskruns", "-o=jsonpath={..spec.status}").Should(gomega.Equal(tektonv1.TaskRunSpecStatusCancelled))
-	ns.finishPod(first, "0")
+	started := []string{"each"}
+	if hasPendingTaskRuns() {
+		gomega.Eventually(ns.kubectl).WithArguments("get", "taskruns", "-o=jsonpath={..spec.status}").Should(gomega.Equal(tektonv1.TaskRunSpecStatusCancelled))
+		ns.finishPod(first, "0")
+	} else {
+		// Tekton takes a task with a gated Pod to have started, and lets it finish.
+		ns.finish(stopped, "each", "each")
+		started = append(started, "each")
+	}
 	ns.expectFailure(stopped, "Cancelled", "")
-	gomega.Expect(ns.startedTasks(stopped)).To(gomega.ConsistOf("each"))
+	gomega.Expect(ns.startedTasks(stopped)).To(gomega.Equal(started))
 
 	deleted := ns.submit(ns.run("deleted", task("a", "cpu=1")))
 	ns.awaitRunning(deleted, "a")
@@ -111,8 +119,11 @@ func (s *spread) dispatchedRun() {
 	worker.expectCleared()
 }
 
-var _ = ginkgo.Describe("A write that fails costs no quota and no work, whether or not it took effect,", soak, func() {
+var _ = ginkgo.Describe("A write that fails costs no quota and no work, whether or not it took effect,", soak, anyVersion, func() {
 	ginkgo.DescribeTable("in one cluster,", func(story func(*namespace), kinds ...string) {
+		if !hasPendingTaskRuns() {
+			kinds = slices.DeleteFunc(kinds, func(kind string) bool { return kind == "PATCH taskruns" })
+		}
 		c := startCluster("", false)
 		c.sabotage("").failEachWrite(func() (string, func()) {
 			ns := c.newNamespace()

@@ -7,12 +7,14 @@ import (
 	"flag"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
@@ -44,6 +46,10 @@ var (
 	soak = ginkgo.Label("soak")
 	// realNode does the same for "make test-node".
 	realNode = ginkgo.Label("node")
+	// realTools does the same for "make test-tools".
+	realTools = ginkgo.Label("tools")
+	// anyVersion chooses the specs that "make test-versions" runs.
+	anyVersion = ginkgo.Label("versions")
 	// inCI chooses the specs of those targets that "make test-ci" runs.
 	inCI = ginkgo.Label("ci")
 
@@ -106,6 +112,12 @@ func startSandbox(options sandbox.Options, config string) *sandbox.Sandbox {
 // excusedLines are refusals by an API server that had restarted, and had not yet loaded its roles.
 var excusedLines = sets.New[string]()
 
+func excuseRefusals(logs ...string) {
+	for _, log := range logs {
+		excusedLines.Insert(slices.DeleteFunc(alarmingLines(log), func(line string) bool { return strings.Contains(line, "panic") })...)
+	}
+}
+
 func alarmingLines(path string) []string {
 	ginkgo.GinkgoHelper()
 	log, err := os.ReadFile(path)
@@ -128,6 +140,28 @@ func connect(box *sandbox.Sandbox) *cluster {
 		must(c.Create(ctx, utiltestingapi.MakeResourceFlavor(pool).NodeLabel(sandbox.PoolLabel, pool).Obj()))
 	}
 	return &cluster{Sandbox: box, Client: c}
+}
+
+// needsPolicies skips a spec on a cluster that has no MutatingAdmissionPolicy.
+func needsPolicies() {
+	if shared.Kubernetes != "" {
+		ginkgo.Skip("this Kubernetes has no MutatingAdmissionPolicy")
+	}
+}
+
+// tektonBefore reports whether the clusters have an older Tekton than that.
+func tektonBefore(release string) bool {
+	return shared.Tekton != "" && version.MustParse(shared.Tekton).LessThan(version.MustParse(release))
+}
+
+// hasPendingTaskRuns is false where a task waits as a gated Pod.
+func hasPendingTaskRuns() bool { return !tektonBefore("1.11") }
+
+// needsNewestTekton skips a spec that expects what an older Tekton does not do, with a queue or without.
+func needsNewestTekton(what string) {
+	if shared.Tekton != "" {
+		ginkgo.Skip("an older Tekton may not " + what)
+	}
 }
 
 func must(err error) {
