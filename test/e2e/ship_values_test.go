@@ -135,6 +135,7 @@ kueue:
 	},
 		ginkgo.Entry("an old cluster", "Upgrade the cluster to 1.33", "--kube-version=1.32.4"),
 		ginkgo.Entry("unqueued runs whose Pods would be refused", "Set both to false", "--set=startUnqueuedWhileDown=true"),
+		ginkgo.Entry("a name that no Service can have", "Use a shorter release name", "--set=kueue.fullnameOverride=platform-tekton-queueing-kueue"),
 		ginkgo.Entry("no image", "Set it to where you pushed", "--set=kueue.controllerManager.manager.image.repository="),
 		ginkgo.Entry("an empty Configuration", "put your fields in kueue.managerConfig.overrides", "--set=kueue.managerConfig.controllerManagerConfigYaml="),
 		ginkgo.Entry("a queue with the framework off", "Turn it on, or set queues.enabled=false", `--set=kueue.managerConfig.frameworks.tekton\.dev/pipelinerun=false`),

@@ -15,6 +15,8 @@
   {{- fail "startUnqueuedWhileDown would start runs whose Pods the frameworks pod and statefulset refuse while Kueue is down. Set both to false in kueue.managerConfig.frameworks." }}
 {{- else if semverCompare "<1.33.0-0" .Capabilities.KubeVersion.Version }}
   {{- fail (printf "Kubernetes %s is too old. Upgrade the cluster to 1.33 or later, or set kueue.enabled=false. With \"helm template\", pass --kube-version." .Capabilities.KubeVersion.Version) }}
+{{- else if gt (len (include "kueue.fullname" $kueue)) 28 }}
+  {{- fail (printf "The names of Kueue's objects would begin with %q, which is too long for its Services. Use a shorter release name, or set kueue.fullnameOverride to at most 28 characters." (include "kueue.fullname" $kueue)) }}
 {{- else if not ($manager.image.repository | default "" | trim) }}
   {{- fail "kueue.controllerManager.manager.image.repository is empty. Set it to where you pushed the image." }}
 {{- else if not $text.kind }}
