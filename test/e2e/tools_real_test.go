@@ -30,7 +30,7 @@ func (ns *namespace) startTool(name string, env ...string) {
 	log, err := os.Create(ns.Log(name))
 	must(err)
 	cmd := exec.Command(inBin("tools", name))
-	cmd.Env = append([]string{"KUBECONFIG="+ns.Kubeconfig(), "SYSTEM_NAMESPACE="+ns.name, "METRICS_DOMAIN=tekton.dev/tools"}, env...)
+	cmd.Env = append([]string{"KUBECONFIG=" + ns.Kubeconfig(), "SYSTEM_NAMESPACE=" + ns.name, "METRICS_DOMAIN=tekton.dev/tools"}, env...)
 	cmd.Stdout, cmd.Stderr = log, log
 	must(cmd.Start())
 	ginkgo.DeferCleanup(func() {
