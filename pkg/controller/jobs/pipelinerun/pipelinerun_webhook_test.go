@@ -57,7 +57,7 @@ func TestHandlePatchesNothingElse(t *testing.T) {
 			}
 			request := admissionv1.AdmissionRequest{Operation: admissionv1.Create, Object: runtime.RawExtension{Raw: raw}}
 			if tc.update {
-				request.Operation = admissionv1.Update
+				request.Operation, request.OldObject.Raw = admissionv1.Update, []byte(`{"spec":{"status":"PipelineRunPending"}}`)
 			}
 			parent := testingrun.MakePipelineRun("parent", "").PipelineRef("pipeline").Label(tekton.HoldTasksLabel, tekton.HoldTasksQueued).Obj()
 			parent.UID = "parent"
