@@ -88,13 +88,9 @@ func (f *following) freeName(ctx context.Context) error {
 	return deleteExactly(ctx, f.worker, other)
 }
 
-// sync lets no write hold up another, except that a Secret in conflict is tried again before the run is seen to end.
+// sync lets no write hold up another.
 func (f *following) sync(ctx context.Context) error {
-	secretsErr := f.syncSecrets(ctx, f.Remote)
-	if apierrors.IsConflict(secretsErr) {
-		return secretsErr
-	}
-	return errors.Join(secretsErr, f.forward(ctx), setStatus(ctx, f.client, f.Run, dispatch.Mirror(&f.State)), f.resume(ctx))
+	return errors.Join(f.syncSecrets(ctx, f.Remote), f.forward(ctx), setStatus(ctx, f.client, f.Run, dispatch.Mirror(&f.State)), f.resume(ctx))
 }
 
 // forward gives the copy the hub's cancellation, priority class and pause.
