@@ -111,6 +111,7 @@ func BenchmarkScale(b *testing.B) {
 	}
 	t.report(latency[1]/latency[0], "admission-ratio", 2)
 	t.report(heap[1]/heap[0], "growth-per-run", 1.25)
+	t.report(restart[1]/restart[0], "restart-ratio", 10)
 	t.report(restart[1], "restart-seconds", 20)
 	t.report(t.changeLeader().Seconds(), "seconds-beyond-lease", 5)
 }
