@@ -57,6 +57,8 @@ const (
 	FailUnqueued Step = "FailUnqueued"
 	// FailOverdue ends a run whose copy is cancelled or has timed out, and which the worker's Tekton does not end.
 	FailOverdue Step = "FailOverdue"
+	// Retain keeps the copy of a run that has ended, for its logs. It removes the copied Secrets, if that failed as the run ended.
+	Retain Step = "Retain"
 	// Remove deletes the copy and its Workload.
 	Remove Step = "Remove"
 )
@@ -104,6 +106,9 @@ func retain(s *State) (Step, time.Duration) {
 	}
 	left := s.Retention - s.Now.Sub(ptr.Deref(s.Run.Status.CompletionTime, metav1.Time{}).Time)
 	if s.Run.DeletionTimestamp == nil && s.Remote != nil && (s.Remote.IsDone() || s.overdue()) && left > 0 {
+		if s.Remote.IsDone() {
+			return Retain, left
+		}
 		return Wait, left
 	}
 	return Remove, 0

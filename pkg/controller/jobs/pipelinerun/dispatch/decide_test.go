@@ -97,7 +97,7 @@ func TestDecide(t *testing.T) {
 		"lost, and about to be evicted":             {changes{lost(time.Minute), retried}, Wait, 0},
 		"lost and evicted":                          {changes{lost(time.Minute), evicted}, Unplace, 0},
 		"lost, with no check":                       {changes{lost(time.Minute), noCheck}, Unplace, 0},
-		"ended":                                     {changes{ended(time.Minute)}, Wait, 59 * time.Minute},
+		"ended":                                     {changes{ended(time.Minute)}, Retain, 59 * time.Minute},
 		"ended long ago":                            {changes{ended(time.Hour)}, Remove, 0},
 		"ended, on a worker that is lost":           {changes{ended(time.Hour), lost(time.Hour)}, Wait, 0},
 		"ended, and deleted behind a finalizer":     {changes{ended(time.Minute), deleted}, Remove, 0},

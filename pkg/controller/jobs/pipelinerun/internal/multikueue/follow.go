@@ -167,11 +167,8 @@ func (f *following) take(ctx context.Context, step dispatch.Step) (time.Duration
 		return f.reconcile(ctx)
 	case dispatch.Create:
 		return f.create(ctx)
-	case dispatch.Wait:
-		// A Secret that could not be removed when the run ended must not stay for as long as the copy does.
-		if f.Remote != nil && f.Remote.IsDone() {
-			return 0, f.syncSecrets(ctx, f.Remote)
-		}
+	case dispatch.Retain:
+		return 0, f.syncSecrets(ctx, f.Remote)
 	case dispatch.Sync:
 		return 0, f.sync(ctx)
 	case dispatch.Evict:
