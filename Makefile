@@ -225,7 +225,7 @@ test-node: node bin bin/share/tekton-examples test-dist ## Run the tests that ne
 bin/tools/repositories.yaml: hack/tekton-tools.sh | bin/yq
 	@hack/tekton-tools.sh
 
-test-tools: bin bin/tools/repositories.yaml ## Run the tests with the real watcher of Pipelines-as-Code and the real pruner.
+test-tools: bin bin/tools/repositories.yaml ## Run the tests with the real Pipelines-as-Code, pruner, Chains, Triggers and tkn.
 	$(E2E) -ginkgo.label-filter=tools
 
 test-versions: bin bin/ginkgo ## Run the fixtures, bursts, preemptions, outages and failing writes on KUBERNETES=<version> and TEKTON=<version>.

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 )
 
-// These specs make the writes of Triggers, Chains and Results, which do not run here.
+// These specs make the writes of Triggers, Chains and Results, so that they need none of those built.
 
 // markAsResults gives a run or a TaskRun the finalizers of Results and Chains, and an annotation, with a server-side apply as they do.
 func (ns *namespace) markAsResults(kind, name string) {
