@@ -19,6 +19,9 @@ const ShrunkAnnotation = "kueue.x-k8s.io/shrunk"
 // OwnTopUpsAnnotation, when "true" on a Workload, stands for spec.ownTopUps.
 const OwnTopUpsAnnotation = "kueue.x-k8s.io/own-top-ups"
 
+// AvoidFlavorsAnnotation is on a Workload, and has the form "podSet=flavor,...". The scheduler gives those PodSets other flavors.
+const AvoidFlavorsAnnotation = "kueue.x-k8s.io/avoid-flavors"
+
 // The marks of a top-up, a Workload that asks for more of one PodSet of the Workload that owns it.
 const (
 	// TopUpLabel says what the top-up is for.
@@ -27,8 +30,10 @@ const (
 	TopUpRegain = "regain"
 	// TopUpReady is its value on a top-up for a workflow's task that has become ready.
 	TopUpReady = "ready"
-	// TopUpResume is its value on a top-up for a workflow's task whose Pod exists and waits, as after an interruption.
+	// TopUpResume is its value on a top-up for a workflow's interruptible task whose Pod exists and waits, as after an interruption.
 	TopUpResume = "resume"
+	// TopUpRetry is its value on a top-up for a workflow's task whose Pod was refused, and may be again. It preempts nothing.
+	TopUpRetry = "retry"
 
 	// TopUpFlavorsAnnotation has the form "resource=flavor,...", and stands for the requiredFlavors of the top-up's PodSet.
 	TopUpFlavorsAnnotation = "kueue.x-k8s.io/top-up-flavors"

@@ -62,7 +62,7 @@ func DecideTopUp(parent, topUp *kueue.Workload, need Need) Action {
 			return Fold
 		}
 		return Remove
-	case !elastic.SamePriority(topUp, parent) || hasWrongCount(topUp, need.Pods):
+	case !elastic.SamePriority(topUp, parent) || hasWrongCount(topUp, need.Pods) || hasWrongFlavors(topUp, parent, need):
 		return Remove
 	}
 	return Leave
@@ -74,6 +74,11 @@ func hasWrongCount(topUp *kueue.Workload, needed int32) bool {
 		return elastic.Asked(topUp).Count > needed
 	}
 	return elastic.IsRegaining(topUp) && elastic.Asked(topUp).Count != needed
+}
+
+// hasWrongFlavors frees a task from the flavors of Pods that have ended, which may be full or gone.
+func hasWrongFlavors(topUp, parent *kueue.Workload, need Need) bool {
+	return elastic.IsForTask(topUp) && (len(need.Flavors) == 0 && len(elastic.Asked(topUp).RequiredFlavors) > 0 || !elastic.AvoidsTheSame(topUp, parent))
 }
 
 // SameFlavors reports whether no resource has one flavor in a and another in b.

@@ -1,10 +1,14 @@
 package taskquota
 
 import (
+	"slices"
+
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/resources"
+	"sigs.k8s.io/kueue/pkg/workload"
 )
 
 // account is one task's part of the Workload's quota, and what the decision does with it. All counts are Pods.
@@ -20,6 +24,8 @@ type account struct {
 	moves, free bool
 	// folded says that a top-up is being added, so that the stored Workload does not show the quota or its flavor yet.
 	folded bool
+	// stopped says that no further Pod may start under this quota, which goes back as it falls idle.
+	stopped bool
 	// unrecorded says that nothing may start under this quota until the new admission is written.
 	unrecorded bool
 
@@ -68,6 +74,18 @@ func (d *decision) openAccounts() {
 	}
 }
 
+// markStopped spares quota that the scheduler has only just granted.
+func (d *decision) markStopped() {
+	for _, a := range d.accounts {
+		a.stopped = !a.free && elastic.HasAvoidedFlavor(d.Workload, a.PodSetAssignment)
+		if isFresh := a.topUp != nil && workload.IsAdmitted(a.topUp); a.moves && !a.free && !isFresh {
+			for name, flavor := range a.Flavors {
+				a.stopped = a.stopped || slices.Contains(d.Stops, resources.FlavorResource{Flavor: flavor, Resource: name}) && d.cost(a)[name] > 0
+			}
+		}
+	}
+}
+
 // chargeLivePods finds the quota that each live Pod runs under.
 func (d *decision) chargeLivePods() {
 	for _, a := range d.accounts {
@@ -97,6 +115,9 @@ func (d *decision) assignOwnQuota() {
 		// Members beyond the PodSet's count wait for earlier ones to end, and not for quota.
 		next := a.task.Next[:min(len(a.task.Next), int(max(0, a.PodSet.Count-a.task.Live)))]
 		room := min(len(next), int(max(0, a.allowed()-a.inUse())))
+		if a.stopped {
+			room = 0
+		}
 		a.starting, a.waiting = next[:room], next[room:]
 	}
 }

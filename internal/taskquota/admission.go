@@ -15,7 +15,7 @@ import (
 func (d *decision) need(a *account) int32 {
 	need := a.task.Need(a.PodSet.Count)
 	// Parents that kept the quota of tasks that are not due could leave their child workflows none for ever.
-	if d.yields && !a.moves || d.Ending {
+	if d.Yields && !a.moves || d.Ending {
 		need = min(need, max(a.task.Unfinished, a.task.Live))
 	}
 	return min(a.PodSet.Count, need+a.forGuests)
@@ -27,7 +27,7 @@ func (d *decision) kept(a *account) int32 {
 	switch {
 	case !a.moves:
 		return held
-	case d.Starved || d.yields || d.requeues() || !elasticity.Admitted(d.Workload):
+	case d.Starved || d.Rests || d.Yields || a.stopped || d.Requeues || !elasticity.Admitted(d.Workload):
 		// Two workflows that each kept idle what the other waits for would wait for ever.
 		return min(held, a.inUse())
 	case a.FoldedTopUp != nil:
@@ -69,7 +69,7 @@ func (d *decision) settleAdmission() {
 		differs = differs || busy != wasBusy || idle != wasIdle
 	}
 	// A workflow that must queue again and has no live Pod gives up its whole admission, so its counts do not matter.
-	leaves := !d.Active && (d.requeues() || !elasticity.Admitted(d.Workload)) && !slices.ContainsFunc(d.accounts, func(a *account) bool { return len(a.starting) > 0 })
+	leaves := !d.Active && (d.Requeues || !elasticity.Admitted(d.Workload)) && !slices.ContainsFunc(d.accounts, func(a *account) bool { return len(a.starting) > 0 })
 	if (urgent || differs) && !leaves && !elasticity.Revoked(d.Workload) && !d.Ended {
 		d.Admission, d.AdmissionCanWait = d.next.Status.Admission, !urgent
 	}
@@ -105,7 +105,7 @@ func (d *decision) reclaim() {
 	// The counts above assume the new admission, which is a separate write and must come first.
 	awaitsAdmission := d.Admission != nil && !d.AdmissionCanWait
 	// Reporting a task that held no quota frees none, so it is put off until the workflow is about to queue again.
-	freesNothing := d.next != nil && elasticity.Admitted(d.Workload) && !d.requeues() &&
+	freesNothing := d.next != nil && elasticity.Admitted(d.Workload) && !d.Requeues &&
 		!slices.ContainsFunc(accounts, func(a *account) bool { return !a.free && d.need(a) < a.usable() })
 	if awaitsAdmission || freesNothing {
 		d.Reclaimable = d.Workload.Status.ReclaimablePods

@@ -79,7 +79,7 @@ func (d *decision) isPlacedLikeSponsor(a *account) bool {
 // assignSponsorsQuota lets waiting tasks become guests, earliest task first, until the sponsor needs its quota or has finished.
 func (d *decision) assignSponsorsQuota() {
 	sponsor := d.sponsor
-	if sponsor == nil || len(sponsor.waiting) > 0 || sponsor.task.Need(sponsor.PodSet.Count) == 0 || elastic.Shrinking(d.Workload) {
+	if sponsor == nil || sponsor.stopped || len(sponsor.waiting) > 0 || sponsor.task.Need(sponsor.PodSet.Count) == 0 || elastic.Shrinking(d.Workload) {
 		return
 	}
 	// The tasks that run first are the last to be shrunk.

@@ -12,6 +12,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/resources"
 	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
@@ -55,6 +56,8 @@ const (
 	Released
 	// Pending gets no Pod until it is granted quota.
 	Pending
+	// Refused is Pending, but its Pod has been refused before.
+	Refused
 )
 
 // Member is one of a task's parallel instances, which has no live Pod and wants one.
@@ -93,9 +96,7 @@ type Request struct {
 	// Workload is nil if the workflow has none. TopUps are those that it owns.
 	Workload *kueue.Workload
 	TopUps   []kueue.Workload
-	// Neighbors are the Workloads that the same ClusterQueue has admitted. They are needed only once a top-up is as old as StallPatience.
-	Neighbors []kueue.Workload
-	Tasks     map[kueue.PodSetReference]Task
+	Tasks    map[kueue.PodSetReference]Task
 
 	// Outdated says that the admission was made for other PodSets, and must not be used.
 	Outdated bool
@@ -107,8 +108,10 @@ type Request struct {
 	Ending, Ended bool
 	// Active says that a Pod of the workflow uses quota.
 	Active bool
-	// ChildQueued is since when a child workflow has been waiting for quota, or zero.
-	ChildQueued time.Time
+	// Rests says that the workflow keeps no quota for later tasks, where it can ask for that again. Yields says that it keeps none at all.
+	Rests, Yields bool
+	// Stops has the resources under which no further Pod may start without a new top-up.
+	Stops []resources.FlavorResource
 }
 
 // Grant lets a member start. Task and Payer are positions of PodSets: the member's own, and the one whose quota it uses.
@@ -149,8 +152,6 @@ type Result struct {
 
 	// Starved says that nothing of the workflow is running, and that a task has found no quota.
 	Starved bool
-	// Stalled says that the workflow must queue again, so that an older one can go on.
-	Stalled bool
 	// RecheckAfter is when to decide again even if nothing changes, or 0.
 	RecheckAfter time.Duration
 }
@@ -167,21 +168,16 @@ type decision struct {
 	guests map[corev1.ResourceName]int64
 	// mayGrow says that top-ups may be made and folded, and folds that one is being folded.
 	mayGrow, folds bool
-	// yields says that a child workflow has found no quota.
-	yields bool
 }
-
-// childPatience is how long a child workflow may wait before it is taken not to fit.
-const childPatience = 3 * time.Second
 
 // Decide returns what to do about the request.
 func Decide(r *Request) Result {
 	d := &decision{Request: r}
-	d.yields = !r.ChildQueued.IsZero() && elasticity.Admitted(r.Workload) && d.elapsed(r.ChildQueued, childPatience)
 	if r.Workload != nil && workload.HasQuotaReservation(r.Workload) && !r.Outdated {
 		d.mayGrow = r.MayStart && !r.Requeues && elasticity.MayGrow(r.Workload)
 		d.openAccounts()
 		d.foldTopUps()
+		d.markStopped()
 		d.chargeLivePods()
 		if r.MayStart {
 			d.assignOwnQuota()
@@ -194,8 +190,6 @@ func Decide(r *Request) Result {
 	d.reclaim()
 	return d.Result
 }
-
-func (d *decision) requeues() bool { return d.Requeues || d.Stalled }
 
 // elapsed reports whether so much time has passed, and otherwise asks for another decision when it has.
 func (d *decision) elapsed(since time.Time, duration time.Duration) bool {

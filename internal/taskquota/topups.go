@@ -20,7 +20,7 @@ const topUpPatience = 2 * time.Second
 
 // needOfTopUp describes the task to elasticity.DecideTopUp.
 func (d *decision) needOfTopUp(a *account) elasticity.Need {
-	need := elasticity.Need{MayGrow: d.mayGrow && !d.Stalled && a.moves, Pods: d.wanted(a)}
+	need := elasticity.Need{MayGrow: d.mayGrow && a.moves, Pods: d.wanted(a)}
 	// All the Pods of a task are on the same flavors.
 	switch {
 	case a.Held() > 0 || Grouped(a.PodSet):
@@ -86,7 +86,6 @@ func (d *decision) syncTopUps() {
 			if refusal(a.topUp) != "" || d.elapsed(a.topUp.CreationTimestamp.Time, topUpPatience) {
 				d.noteWait(a)
 				d.Starved = idle
-				d.Stalled = idle && d.isStalled(a)
 			}
 		}
 	}
@@ -97,8 +96,15 @@ func (d *decision) syncTopUps() {
 	}
 }
 
+// purpose limits whom the top-up may preempt. A Pod may also be gated as a retry, or because the engine could not hold its task.
 func (a *account) purpose() string {
-	if slices.ContainsFunc(a.waiting, func(m Member) bool { return m.State == Gated }) {
+	has := func(state MemberState) bool {
+		return slices.ContainsFunc(a.waiting, func(m Member) bool { return m.State == state })
+	}
+	switch {
+	case has(Refused):
+		return elasticapi.TopUpRetry
+	case has(Gated) && a.task.Interruptible:
 		return elasticapi.TopUpResume
 	}
 	return elasticapi.TopUpReady

@@ -91,6 +91,9 @@ func NewTopUp(parent *kueue.Workload, of *kueue.PodSet, count int32, purpose str
 	if boost, found := parent.Annotations[constants.PriorityBoostAnnotationKey]; found {
 		topUp.Annotations[constants.PriorityBoostAnnotationKey] = boost
 	}
+	if avoided := avoidedFor(parent, of.Name); avoided != "" {
+		topUp.Annotations[elasticapi.AvoidFlavorsAnnotation] = avoided
+	}
 	if hints.HasFinalRequests(parent) {
 		topUp.Spec.FinalRequests = new(true)
 	}
@@ -173,6 +176,13 @@ func AllowsFlavor(wl *kueue.Workload, name corev1.ResourceName, flavor kueue.Res
 func AddSchedulingShape(shape map[string]any, wl *kueue.Workload) {
 	if counts := InitialCounts(wl); counts != nil {
 		shape["initialCounts"] = counts
+	}
+	// A claim holds a new Workload back where it lets a started workflow through.
+	if Continues(wl) {
+		shape["continues"] = true
+	}
+	if avoided := wl.Annotations[elasticapi.AvoidFlavorsAnnotation]; avoided != "" {
+		shape["avoided"] = avoided
 	}
 	if IsTopUp(wl) {
 		shape["topUp"] = []any{wl.Labels[elasticapi.TopUpLabel], Asked(wl).RequiredFlavors, wl.Annotations[elasticapi.TopUpFlavorsAnnotation]}

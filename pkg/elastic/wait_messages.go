@@ -2,6 +2,7 @@ package elastic
 
 import (
 	"regexp"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -15,6 +16,9 @@ import (
 const (
 	// messageLifetime is how long the amounts in a waiting workflow's status may be out of date.
 	messageLifetime = time.Minute
+	// swingPeriod is the least time between two writes of one cause. The head of a StrictFIFO
+	// queue is tried on one flavor after another without end, and each can give another cause.
+	swingPeriod = 5 * time.Second
 	// rememberedWaits bounds the memory. A Workload that is forgotten costs one more write.
 	rememberedWaits = 20_000
 )
@@ -26,6 +30,8 @@ type WaitMessages struct{ written *lru.Cache }
 type waitMessage struct {
 	cause, message string
 	at             time.Time
+	// earlier has the writes of the last swingPeriod before this one.
+	earlier []waitMessage
 }
 
 // Repeats reports whether the Workload's status may stay as it is. If not, it expects the message to be written.
@@ -39,10 +45,13 @@ func (w *WaitMessages) Repeats(wl *kueue.Workload, cause, message string, now ti
 	}
 	stored, isCurrent := storedWait(wl)
 	remembered, _ := w.written.Get(wl.UID)
-	if last, _ := remembered.(waitMessage); isCurrent && last.message == stored && last.cause == cause && now.Sub(last.at) < messageLifetime {
+	last, _ := remembered.(waitMessage)
+	recent := slices.DeleteFunc(append(slices.Clone(last.earlier), waitMessage{cause: last.cause, at: last.at}), func(write waitMessage) bool { return now.Sub(write.at) >= swingPeriod })
+	if isCurrent && last.message == stored &&
+		(last.cause == cause && now.Sub(last.at) < messageLifetime || slices.ContainsFunc(recent, func(write waitMessage) bool { return write.cause == cause })) {
 		return true
 	}
-	w.written.Add(wl.UID, waitMessage{cause: cause, message: message, at: now})
+	w.written.Add(wl.UID, waitMessage{cause: cause, message: message, at: now, earlier: recent})
 	return isCurrent && stored == message
 }
 

@@ -20,14 +20,22 @@ func OwnsTopUps(wl *kueue.Workload) bool {
 // IsForTask reports whether the Workload is a top-up that a workflow cannot finish without.
 func IsForTask(wl *kueue.Workload) bool {
 	purpose := wl.Labels[elasticapi.TopUpLabel]
-	return (purpose == elasticapi.TopUpReady || purpose == elasticapi.TopUpResume) && IsTopUp(wl)
+	return (purpose == elasticapi.TopUpReady || purpose == elasticapi.TopUpResume || purpose == elasticapi.TopUpRetry) && IsTopUp(wl)
 }
 
-// Continues reports whether a started workflow waits for the Workload: a task's top-up, or a child workflow.
-func Continues(wl *kueue.Workload) bool {
+// IsChild reports whether the Workload has the place in line of a started workflow, as that of a child workflow has.
+func IsChild(wl *kueue.Workload) bool {
 	hasPlace := wl.Spec.QueuedAt != nil || metav1.HasAnnotation(wl.ObjectMeta, hints.QueuedAtAnnotation)
-	return IsForTask(wl) || hasPlace && !IsTopUp(wl) && wl.Annotations[hints.OwnPlaceAnnotation] != "true"
+	return hasPlace && !IsTopUp(wl) && wl.Annotations[hints.OwnPlaceAnnotation] != "true"
 }
+
+// WasAdmitted reports whether the Workload is a workflow's that has given up an admission. While it is pending, the workflow is paused.
+func WasAdmitted(wl *kueue.Workload) bool {
+	return wl.Status.AccumulatedPastExecutionTimeSeconds != nil && OwnsTopUps(wl)
+}
+
+// Continues reports whether a started workflow waits for the Workload: a task's top-up, a child workflow, or its own after a pause.
+func Continues(wl *kueue.Workload) bool { return IsForTask(wl) || IsChild(wl) || WasAdmitted(wl) }
 
 // ContinuingFirst orders two Workloads that have the same place in line, as those of a burst do. Places are kept in whole seconds.
 func ContinuingFirst(a, b *kueue.Workload) int {

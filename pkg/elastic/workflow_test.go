@@ -77,6 +77,7 @@ func TestWaitMessages(t *testing.T) {
 		{cause: "no fit", message: "1 more"},
 		{cause: "no fit", message: "2 more", after: time.Second, want: true},
 		{cause: "preempting", message: "2 more, preempting", after: 2 * time.Second},
+		{cause: "no fit", message: "2 more", after: 3 * time.Second, want: true},
 		{cause: "preempting", message: "3 more, preempting", after: 2*time.Second + messageLifetime},
 		{cause: "preempting", message: "3 more, preempting", after: time.Hour, want: true},
 		{cause: "preempting", message: "3 more, preempting", after: time.Hour, resized: true},

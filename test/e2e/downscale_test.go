@@ -192,6 +192,25 @@ var _ = ginkgo.Describe("With timeout-excludes-wait", func() {
 		ns.expectSuccess(run)
 	})
 
+	ginkgo.It("left out, a run that times out in a wait says so, and names the setting", func() {
+		run := ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=3").After("a")).Reservation(tekton.OnDemand).Timeout(timeout).Annotation(sandbox.DurationAnnotation, "1ms"))
+		ns.expectFailure(run, "PipelineRunTimeout", "integrations.pipelineRun.timeoutExcludesWait")
+		ns.expectEvent(run, "TimedOutWaiting", "Its tasks waited")
+	})
+
+	ginkgo.It("as the default, a run gets the admin's allowance unless it opts out", long, func() {
+		ns := startCluster("integrations: {pipelineRun: {timeoutExcludesWait: true, timeoutAllowance: 1m}}", false).newNamespace()
+		ns.queue("cpu=2")
+		never := func(name string) *testingrun.RunWrapper {
+			return ns.quickRun(name, task("a", "cpu=1"), task("b", "cpu=3").After("a")).Reservation(tekton.OnDemand).Timeout(timeout)
+		}
+		run, optedOut := ns.submit(never("run")), ns.submit(never("opted-out").Annotation(tekton.TimeoutExcludesWaitAnnotation, "false"))
+		ns.expectFailure(optedOut, "PipelineRunTimeout", "timeoutExcludesWait")
+		ns.expectFailure(run, "PipelineRunTimeout", `within "8s". Its tasks waited 1m`)
+		gomega.Expect(run.Status.CompletionTime.Sub(run.Status.StartTime.Time)).To(gomega.BeNumerically("~", time.Minute+timeout, 5*time.Second))
+		ns.expectEvent(run, "TimedOutWaiting", "timeoutAllowance")
+	})
+
 	ginkgo.DescribeTable("a run that takes too long times out", func(timeouts tektonv1.TimeoutFields, message string, started ...string) {
 		if timeouts.Tasks != nil {
 			needsNewestTekton("run finally after the timeout of its tasks")

@@ -78,7 +78,7 @@ var _ = ginkgo.Describe("Flavors", func() {
 		ns.expectExactSize(run)
 	})
 
-	ginkgo.It("says so when a run's flavor is gone, and still takes its quota back", func() {
+	ginkgo.It("says so when a run's flavor is gone, and moves the run to another", func() {
 		flavor := utiltestingapi.MakeResourceFlavor(ns.name).Obj()
 		ns.create(flavor)
 		queue := ns.createQueue(queueName, ns.clusterQueue(flavorQuota(ns.name, "cpu=2")))
@@ -89,7 +89,8 @@ var _ = ginkgo.Describe("Flavors", func() {
 		gomega.Eventually(func() error { return ns.Get(ctx, client.ObjectKeyFromObject(flavor), flavor) }).ShouldNot(gomega.Succeed())
 		ns.finish(run, "a")
 		ns.expectEvent(run, "Blocked", "no task can be placed")
-		ns.setSpecStatus(run, tektonv1.PipelineRunSpecStatusCancelled)
+		ns.finish(run, "b")
+		ns.expectSuccess(run)
 		ns.expectNothingLeft()
 	})
 

@@ -34,6 +34,15 @@ var _ = ginkgo.Describe("On the real node,", realNode, func() {
 		ns.expectPeak(onePod)
 	})
 
+	ginkgo.It("an interruptible task that a drain evicts runs again, and uses no retry", inCI, func() {
+		run := ns.submit(ns.run("run", scripted("a", "echo started; sleep 8").WithRetries(1)).Annotation(tekton.InterruptibleTasksAnnotation, "*"))
+		gomega.Eventually(logOf("step-s0")).WithPolling(time.Second).Should(gomega.ContainSubstring("started"))
+		ns.drain(ns.started(run, "a")[0])
+		ns.expectSuccess(run)
+		gomega.Expect(ns.startedTasks(run)).To(gomega.HaveLen(2))
+		ns.expectNoRetry(run, "a")
+	})
+
 	ginkgo.It("the sidecar of a retried attempt gets its grace, and the failed step keeps its log", func() {
 		failing := withSidecar(scripted("a", "echo broken; exit 1")).WithRetries(1)
 		failing.TaskSpec.Sidecars[0].Command = []string{"sh", "-c", `trap "sleep 5; echo flushed; exit 0" TERM; sleep 3600 & wait`}

@@ -228,19 +228,6 @@ var _ = ginkgo.Describe("Started runs finish", long, inCI, func() {
 		ns.expectWithin("cpu=4 memory=8Gi")
 	})
 
-	ginkgo.It("once a queue that was on hold is open again", func() {
-		ns := shared.newNamespace()
-		queue := ns.queue("cpu=2")
-		run := ns.submit(ns.run("run", task("a", "cpu=2"), task("b", "cpu=1").After("a")))
-		ns.awaitRunning(run, "a")
-		ns.update(queue, func() { queue.Spec.StopPolicy = new(kueue.Hold) })
-		ns.finish(run, "a")
-		ns.expectEvent(run, "WaitingForQuota", "is inactive")
-		ns.update(queue, func() { queue.Spec.StopPolicy = new(kueue.None) })
-		ns.finish(run, "b")
-		ns.expectSuccess(run)
-	})
-
 	ginkgo.It("under admission fair sharing, and where each admission waits for ready Pods", func() {
 		ns := startCluster(`
 admissionFairSharing: {usageHalfLifeTime: 1m, usageSamplingInterval: 1s}

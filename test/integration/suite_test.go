@@ -9,6 +9,8 @@ import (
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
@@ -63,6 +65,7 @@ func connect(box *sandbox.Sandbox, err error) *cluster {
 	must(err)
 	must(c.Create(ctx, utiltestingapi.MakeResourceFlavor(flavor).Obj()))
 	must(c.Create(ctx, utiltestingapi.MakeWorkloadPriorityClass(highClass).PriorityValue(100).Obj()))
+	must(c.Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}}))
 	return &cluster{Sandbox: box, Client: c}
 }
 

@@ -11,9 +11,11 @@ import (
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
@@ -21,6 +23,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	elasticmetrics "sigs.k8s.io/kueue/fork/pkg/elastic/metrics"
 	schdcache "sigs.k8s.io/kueue/pkg/cache/scheduler"
+	"sigs.k8s.io/kueue/pkg/controller/core/indexer"
 	"sigs.k8s.io/kueue/pkg/features"
 	"sigs.k8s.io/kueue/pkg/metrics"
 	"sigs.k8s.io/kueue/pkg/util/roletracker"
@@ -56,6 +59,7 @@ func Setup(mgr ctrl.Manager, cache *schdcache.Cache, roles *roletracker.RoleTrac
 	return ctrl.NewControllerManagedBy(mgr).
 		Named(controllerName).
 		Watches(&kueue.Workload{}, handler.EnqueueRequestsFromMapFunc(toParent)).
+		Watches(&kueue.LocalQueue{}, handler.EnqueueRequestsFromMapFunc(r.parentsIn), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers, LogConstructor: roletracker.NewLogConstructor(roles, controllerName)}).
 		Complete(r)
 }
@@ -70,6 +74,17 @@ func toParent(_ context.Context, object client.Object) []ctrl.Request {
 		return []ctrl.Request{{NamespacedName: client.ObjectKeyFromObject(wl)}}
 	}
 	return nil
+}
+
+func (r *reconciler) parentsIn(ctx context.Context, queue client.Object) (requests []ctrl.Request) {
+	var list kueue.WorkloadList
+	if err := r.client.List(ctx, &list, client.InNamespace(queue.GetNamespace()), client.MatchingFields{indexer.WorkloadQueueKey: queue.GetName()}, client.UnsafeDisableDeepCopy); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Listing the Workloads of a LocalQueue")
+	}
+	for i := range list.Items {
+		requests = append(requests, toParent(ctx, &list.Items[i])...)
+	}
+	return requests
 }
 
 // Reconcile looks after one parent. The top-ups of one that is gone are left to the garbage collector.
@@ -92,6 +107,12 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if err == nil && !features.Enabled(features.PartialPreemption) && stranded(parent) {
 		err = r.evict(ctx, parent, "Requeued, because preemption took all its Pods and the gate PartialPreemption is off", "")
 	}
+	if err == nil && features.Enabled(features.PartialPreemption) && stranded(parent) {
+		var movedTo kueue.ClusterQueueReference
+		if movedTo, err = MovedTo(ctx, r.client, parent); movedTo != "" {
+			err = r.evict(ctx, parent, fmt.Sprintf("Requeued, because preemption took all its Pods and its LocalQueue now names ClusterQueue %s", movedTo), "")
+		}
+	}
 	// Each of these means that the cache lags, and the event that ends that brings us back.
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
 		return ctrl.Result{RequeueAfter: time.Second}, nil
@@ -99,6 +120,20 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, err
 	}
 	return result, nil
+}
+
+// MovedTo returns the ClusterQueue that the Workload's LocalQueue names, if another has admitted the Workload.
+// Its top-ups would be admitted there, where they are of no use.
+func MovedTo(ctx context.Context, c client.Reader, wl *kueue.Workload) (kueue.ClusterQueueReference, error) {
+	if wl.Status.Admission == nil {
+		return "", nil
+	}
+	var queue kueue.LocalQueue
+	err := c.Get(ctx, client.ObjectKey{Namespace: wl.Namespace, Name: string(wl.Spec.QueueName)}, &queue, client.UnsafeDisableDeepCopy)
+	if err != nil || queue.Spec.ClusterQueue == wl.Status.Admission.ClusterQueue {
+		return "", client.IgnoreNotFound(err)
+	}
+	return queue.Spec.ClusterQueue, nil
 }
 
 func (r *reconciler) syncTopUp(ctx context.Context, parent *kueue.Workload, index int) error {
@@ -109,7 +144,11 @@ func (r *reconciler) syncTopUp(ctx context.Context, parent *kueue.Workload, inde
 	} else if err != nil {
 		return err
 	}
-	switch decide(parent, index, topUp, features.Enabled(features.PartialPreemption)) {
+	movedTo, err := MovedTo(ctx, r.client, parent)
+	if err != nil {
+		return err
+	}
+	switch decide(parent, index, topUp, features.Enabled(features.PartialPreemption) && movedTo == "") {
 	case elasticity.Create:
 		h, _ := elastic.HoldingAt(parent, index)
 		return r.client.Create(ctx, elastic.NewRegainingTopUp(parent, h, elastic.Lost(parent, h)))

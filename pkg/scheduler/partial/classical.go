@@ -1,13 +1,16 @@
 package partial
 
 import (
-	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/scheduler/preemption/classical"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 )
 
 // Classical chooses among the candidates of classical preemption, in their order. It returns nil if no choice makes room.
 func Classical(r *Request, candidates []classical.Candidate, allowBorrowing bool) []Victim {
+	return r.choose(func(r *Request) []Victim { return searchClassical(r, candidates, allowBorrowing) })
+}
+
+func searchClassical(r *Request, candidates []classical.Candidate, allowBorrowing bool) []Victim {
 	var victims []*victim
 	groups := map[int][]*victim{}
 	sources := make(map[*victim]*classical.Candidate, len(candidates))
@@ -25,8 +28,7 @@ func Classical(r *Request, candidates []classical.Candidate, allowBorrowing bool
 		pools[group] = newPool(members)
 	}
 
-	// Two queues that could each preempt to borrow back what they lost would trade Pods for ever.
-	mayBorrow := allowBorrowing && !elastic.IsRegaining(r.Preemptor.Obj)
+	mayBorrow := allowBorrowing && !r.regains()
 	s := &search{fits: func() bool { return r.Fits(mayBorrow) }}
 	if s.await(victims) {
 		return s.finish()

@@ -7,7 +7,6 @@ import (
 	"k8s.io/utils/clock"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	schdcache "sigs.k8s.io/kueue/pkg/cache/scheduler"
 	"sigs.k8s.io/kueue/pkg/features"
 	"sigs.k8s.io/kueue/pkg/scheduler/preemption/fairsharing"
@@ -34,8 +33,12 @@ type fairSearch struct {
 
 // Fair chooses among the sorted candidates of fair-sharing preemption. It returns nil if no choice makes room.
 func Fair(r *Request, candidates []*workload.Info, strategies []fairsharing.Strategy, clk clock.Clock) []Victim {
+	return r.choose(func(r *Request) []Victim { return searchFair(r, candidates, strategies, clk) })
+}
+
+func searchFair(r *Request, candidates []*workload.Info, strategies []fairsharing.Strategy, clk clock.Clock) []Victim {
 	f := &fairSearch{
-		Request: r, clock: clk, strategy: strategies[0], regaining: elastic.IsRegaining(r.Preemptor.Obj),
+		Request: r, clock: clk, strategy: strategies[0], regaining: r.regains(),
 		ancestors: sets.New(slices.Collect(r.Queue.PathParentToRoot())...),
 	}
 	// Fair shares are computed with the preemptor's usage added. The test of whether it fits takes that out again.

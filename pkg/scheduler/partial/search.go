@@ -9,6 +9,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	schdcache "sigs.k8s.io/kueue/pkg/cache/scheduler"
 	"sigs.k8s.io/kueue/pkg/resources"
@@ -27,6 +28,9 @@ type Request struct {
 	Usage  workload.Usage
 	// Fits reports whether the preemptor fits the snapshot as it stands.
 	Fits func(allowBorrowing bool) bool
+
+	// lowerOnly says that only Workloads of a lower priority may be victims.
+	lowerOnly bool
 }
 
 // Victim is a Workload to evict, or a part of one to ask for.
@@ -45,15 +49,30 @@ func (r *Request) Applies(candidates iter.Seq[*workload.Info]) bool {
 	return elastic.IsTopUp(r.Preemptor.Obj)
 }
 
-// newVictim returns nil for the owner of a top-up, which would gain nothing from preempting it.
-func (r *Request) newVictim(info *workload.Info, reason string) *victim {
-	if parent := elastic.ParentOf(r.Preemptor.Obj); parent != nil && parent.UID == info.Obj.UID {
+// regains reports whether the preemptor must not preempt in order to borrow. Two queues that could each borrow back what they lost would trade Pods for ever.
+func (r *Request) regains() bool { return elastic.IsRegaining(r.Preemptor.Obj) && !r.lowerOnly }
+
+// choose gives a workflow's interrupted task a second try, among lower priorities. Those cannot take its quota back.
+func (r *Request) choose(search func(*Request) []Victim) []Victim {
+	wl := r.Preemptor.Obj
+	if elastic.IsTopUp(wl) && wl.Labels[elasticapi.TopUpLabel] == elasticapi.TopUpRetry {
 		return nil
 	}
-	return &victim{
-		info: info, cq: r.Snapshot.ClusterQueue(info.ClusterQueue), reason: reason,
-		priority: priority.EffectivePriority(r.Log, info.Obj), podSets: r.shrinkablePodSets(info),
+	if victims := search(r); len(victims) > 0 || !r.regains() || !elastic.IsForTask(wl) {
+		return victims
 	}
+	again := *r
+	again.lowerOnly = true
+	return search(&again)
+}
+
+// newVictim returns nil for the owner of a top-up, which would gain nothing from preempting it.
+func (r *Request) newVictim(info *workload.Info, reason string) *victim {
+	level := priority.EffectivePriority(r.Log, info.Obj)
+	if parent := elastic.ParentOf(r.Preemptor.Obj); parent != nil && parent.UID == info.Obj.UID || r.lowerOnly && level >= priority.EffectivePriority(r.Log, r.Preemptor.Obj) {
+		return nil
+	}
+	return &victim{info: info, cq: r.Snapshot.ClusterQueue(info.ClusterQueue), reason: reason, priority: level, podSets: r.shrinkablePodSets(info)}
 }
 
 // move takes a number of equal units from a victim: steps of a PodSet, Pods that are leaving anyway, or all the rest.

@@ -24,9 +24,14 @@ func supported(wl *kueue.Workload, cq *schdcache.ClusterQueueSnapshot) bool {
 	return elasticity.Queue{HasAdmissionChecks: len(cq.AdmissionChecks) > 0, HasTopology: len(cq.TASFlavors) > 0}.LetsCountsMove(wl)
 }
 
+// CountsMove reports whether the Workload can give back a part of its quota in this queue, and take top-ups.
+func CountsMove(wl *kueue.Workload, cq *schdcache.ClusterQueueSnapshot) bool {
+	return features.Enabled(features.PartialPreemption) && elastic.Is(wl) && supported(wl, cq)
+}
+
 // InitialCounts returns the counts to admit the Workload with, or nil for those of its spec.
 func InitialCounts(wl *kueue.Workload, cq *schdcache.ClusterQueueSnapshot) []int32 {
-	if !features.Enabled(features.PartialPreemption) || !supported(wl, cq) {
+	if !CountsMove(wl, cq) {
 		return nil
 	}
 	return elastic.InitialCounts(wl)

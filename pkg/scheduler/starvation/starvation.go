@@ -1,4 +1,6 @@
 // Package starvation keeps the small tasks of younger workflows from passing an older one's large task for ever.
+//
+// Deprecated: the scheduler uses the package claims, which also covers jobs and cohorts.
 package starvation
 
 import (

@@ -155,9 +155,12 @@ func (f *facts) details() (waits []diagnosis.Finding) {
 	obstacles := f.queue.Obstacles(f.workload)
 	for i := range f.topUps {
 		if topUp := &f.topUps[i]; !workload.HasQuotaReservation(topUp) {
-			podSet := elastic.Asked(topUp)
+			podSet, pods := f.awaited(topUp)
+			if slices.ContainsFunc(waits, func(wait diagnosis.Finding) bool { return wait.Task == string(podSet.Name) }) {
+				continue
+			}
 			refusal := cmp.Or(meta.FindStatusCondition(topUp.Status.Conditions, kueue.WorkloadQuotaReserved), &metav1.Condition{}).Message
-			waits = append(waits, diagnosis.OfTaskAmong(f.workload, obstacles, string(podSet.Name), podSet.Count, sizing.Requests(podSet), refusal))
+			waits = append(waits, diagnosis.OfTaskAmong(f.workload, obstacles, string(podSet.Name), pods, sizing.Requests(podSet), refusal))
 		}
 	}
 	return waits

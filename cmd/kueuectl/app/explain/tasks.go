@@ -69,20 +69,19 @@ func (f *facts) tasks() []Task {
 	return tasks
 }
 
-func (f *facts) task(name string) Task {
+// awaited returns the task that waits for a top-up, and how many of its Pods do. A top-up may be for Pods that
+// run already, under the quota of the task that admission reserved. It is then that task that waits.
+func (f *facts) awaited(topUp *kueue.Workload) (*kueue.PodSet, int32) {
+	asked := elastic.Asked(topUp)
+	sponsor, found := taskquota.Sponsor(f.workload.Spec.PodSets)
+	if members := f.membersOf(string(asked.Name)).Members; !found || members[running] == 0 || members[held]+members[interrupted]+members[waiting] > 0 {
+		return asked, asked.Count
+	}
+	return &f.workload.Spec.PodSets[sponsor], 1
+}
+
+func (f *facts) membersOf(name string) Task {
 	t := Task{Name: name, State: notDue, Members: map[string]int32{}}
-	if f.workload != nil {
-		if podSet := utilpodset.FindPodSetByName(taskquota.TaskPodSets(f.workload.Spec.PodSets), kueue.PodSetReference(name)); podSet != nil {
-			t.Requests = sizing.Requests(podSet)
-		}
-	}
-	var asked int32
-	for i := range f.topUps {
-		if topUp := &f.topUps[i]; string(elastic.Asked(topUp).Name) == name && !workload.HasQuotaReservation(topUp) {
-			asked = elastic.Asked(topUp).Count
-			t.Lacks = sizing.Times(t.Requests, asked)
-		}
-	}
 	for _, child := range f.run.Status.ChildReferences {
 		i := slices.IndexFunc(f.taskRuns, func(taskRun tektonv1.TaskRun) bool { return taskRun.Name == child.Name })
 		switch {
@@ -93,6 +92,23 @@ func (f *facts) task(name string) Task {
 			t.State = "unknown"
 		default:
 			t.Members[f.memberState(&f.taskRuns[i])]++
+		}
+	}
+	return t
+}
+
+func (f *facts) task(name string) Task {
+	t := f.membersOf(name)
+	var asked int32
+	if f.workload != nil {
+		if podSet := utilpodset.FindPodSetByName(taskquota.TaskPodSets(f.workload.Spec.PodSets), kueue.PodSetReference(name)); podSet != nil {
+			t.Requests = sizing.Requests(podSet)
+		}
+		for i := range f.topUps {
+			if podSet, pods := f.awaited(&f.topUps[i]); string(podSet.Name) == name && !workload.HasQuotaReservation(&f.topUps[i]) {
+				asked = max(asked, pods)
+				t.Lacks = sizing.Times(t.Requests, asked)
+			}
 		}
 	}
 	// The rest of a matrix waits for its wave, and not for quota.
@@ -117,9 +133,14 @@ func (f *facts) memberState(taskRun *tektonv1.TaskRun) string {
 		return failed
 	case taskRun.IsPending() || plan.PodWasRefused(&taskRun.Status):
 		return held
+	case plan.LacksResourceQuota(&taskRun.Status):
+		return waiting
 	}
 	for i := range f.pods {
 		pod := &f.pods[i]
+		if metav1.IsControlledBy(pod, taskRun) && plan.UnschedulableCause(pod) != "" {
+			return waiting
+		}
 		if !metav1.IsControlledBy(pod, taskRun) || !plan.IsGated(pod) && pod.DeletionTimestamp == nil {
 			continue
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,6 +29,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/size"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/scheduler/claims/demand"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 )
@@ -65,7 +67,10 @@ func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, re
 	options := jobframework.ProcessOptions(opts...)
 	// The webhook decided which runs are managed. Their tasks are held, so no later change of a namespace may strand them.
 	opts = append(slices.Clone(opts), jobframework.WithManageJobsWithoutQueueName(true), jobframework.WithManagedJobsNamespaceSelector(labels.Everything()))
-	observer := &observe.Observer{Client: c, Clock: options.Clock, Policy: policyOf(options)}
+	observer := &observe.Observer{Client: c, Clock: options.Clock, Policy: policyOf(options), Resources: resourcesOf(options), Demands: &demand.Board{}}
+	if options.Queues != nil {
+		observer.Demands = &options.Queues.Demands
+	}
 	return &Reconciler{
 		client:   c,
 		clock:    options.Clock,
@@ -172,6 +177,7 @@ func (r *Reconciler) reconcileLocal(ctx context.Context, run *tektonv1.PipelineR
 	probeAfter := r.observer.ProbeFrozen(ctx, state, m.Memory, !m.log.FailingSince.IsZero())
 	var placementErr error
 	state.Placements, placementErr = r.observer.Placements(ctx, state)
+	state.LacksFlavor = apierrors.IsNotFound(placementErr)
 	sizingErr := r.size(ctx, state, m)
 
 	decided := plan.Decide(state)

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -192,6 +193,10 @@ func (w *Webhook) hold(ctx context.Context, run *tektonv1.PipelineRun) error {
 
 // extendTimeouts must happen at creation, because Tekton refuses any later change.
 func (w *Webhook) extendTimeouts(ctx context.Context, run *tektonv1.PipelineRun) error {
+	// The run keeps the choice, so that it holds on a worker and after the Configuration has changed.
+	if w.policy.TimeoutExcludesWait && !metav1.HasAnnotation(run.ObjectMeta, tekton.TimeoutExcludesWaitAnnotation) {
+		metav1.SetMetaDataAnnotation(&run.ObjectMeta, tekton.TimeoutExcludesWaitAnnotation, "true")
+	}
 	if runSettings, _ := settings.Parse(run.Annotations); !runSettings.TimeoutExcludesWait {
 		return nil
 	}
@@ -204,7 +209,7 @@ func (w *Webhook) extendTimeouts(ctx context.Context, run *tektonv1.PipelineRun)
 		}
 		run.Spec.Timeouts.Pipeline = &metav1.Duration{Duration: time.Duration(tektonConfig.Defaults.DefaultTimeoutMinutes) * time.Minute}
 	}
-	timeouts.Extend(run.Spec.Timeouts)
+	timeouts.ExtendBy(run.Spec.Timeouts, ptr.Deref(w.policy.TimeoutAllowance, metav1.Duration{Duration: tekton.DefaultTimeoutAllowance}).Duration)
 	return nil
 }
 

@@ -153,6 +153,7 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 		WatchesRawSource(source.Kind[client.Object](tektonCache, &resolutionv1beta1.ResolutionRequest{}, toOwner)).
 		WatchesRawSource(source.Kind(tektonCache, &resolutionv1beta1.ResolutionRequest{}, r.sizer.OpenRequests())).
 		WatchesRawSource(r.sizer.Turns()).
+		WatchesRawSource(source.Func(r.watchDemands)).
 		WithOptions(options).
 		Complete(r)
 	if err != nil {

@@ -35,7 +35,7 @@ func requestFor(namespace, name string) ctrl.Request {
 	return ctrl.Request{NamespacedName: client.ObjectKey{Namespace: namespace, Name: name}}
 }
 
-// runsOfWorkload includes the ancestors of a child run, which give up their idle quota when the child finds none.
+// runsOfWorkload includes the ancestors of a child run, which cancel it if they have been stopped.
 func (r *Reconciler) runsOfWorkload(ctx context.Context, wl client.Object) []ctrl.Request {
 	if topUp, ok := wl.(*kueue.Workload); ok && elastic.IsForTask(topUp) {
 		wl = &kueue.Workload{}
@@ -56,6 +56,19 @@ func (r *Reconciler) runsOfWorkload(ctx context.Context, wl client.Object) []ctr
 		owner = runs.Owner(&run, runs.GVK.Kind)
 	}
 	return requests
+}
+
+// watchDemands wakes a run when the scheduler asks something else of it.
+func (r *Reconciler) watchDemands(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
+	r.observer.Demands.Watch(func(key client.ObjectKey) {
+		var wl kueue.Workload
+		// A Workload that is gone has no owner either.
+		_ = r.client.Get(ctx, key, &wl, client.UnsafeDisableDeepCopy)
+		if owner := runs.Owner(&wl, runs.GVK.Kind); owner != nil {
+			queue.Add(requestFor(key.Namespace, owner.Name))
+		}
+	})
+	return nil
 }
 
 // holdersFirst puts the runs that hold quota ahead of the rest of what a new leader must look at. Only they can start a task or make room.

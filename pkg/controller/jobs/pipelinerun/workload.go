@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,7 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/report"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
@@ -40,10 +43,14 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 	}
 	if job.queuedAt == nil {
 		job.queuedAt = plan.OwnPlace(state, m.log.Wait.Kind == "" || m.log.Wait.Kind.Passes())
-		job.hasOwnPlace = job.queuedAt != nil
+		// A started run whose Workload was deleted is served as a paused one is.
+		job.hasOwnPlace = job.queuedAt != nil && (wl != nil || !plan.HasStarted(state))
 	}
 	if run.IsPending() && wl != nil && workload.IsAdmitted(wl) {
 		job.cannotStart = r.sizer.Abilities.Check(ctx)
+	}
+	if err := r.writeMove(ctx, job); err != nil {
+		return 0, err
 	}
 	if err := r.liftHold(ctx, job, m); err != nil {
 		return 0, err
@@ -85,10 +92,32 @@ func (r *Reconciler) annotateForResize(ctx context.Context, job *PipelineRun) er
 	return err
 }
 
+// writeMove records which flavors the run's tasks avoid.
+func (r *Reconciler) writeMove(ctx context.Context, job *PipelineRun) error {
+	move := job.plan.Move
+	if move == nil {
+		return nil
+	}
+	updated := job.workload.DeepCopy()
+	if err := clientutil.Patch(ctx, r.client, updated, func() (bool, error) {
+		if metav1.SetMetaDataAnnotation(&updated.ObjectMeta, elasticapi.AvoidFlavorsAnnotation, move.Avoided); move.Avoided == "" {
+			delete(updated.Annotations, elasticapi.AvoidFlavorsAnnotation)
+		}
+		return true, nil
+	}); err != nil {
+		return err
+	}
+	updated.DeepCopyInto(job.workload)
+	for _, reason := range move.Reasons {
+		r.reporter.Record(job.run, corev1.EventTypeNormal, report.ReasonChangingFlavor, reason)
+	}
+	return nil
+}
+
 // liftHold puts a Workload back in its queue once the framework has resized it.
 func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun, m *memo) error {
 	wl := job.workload
-	if wl == nil || !workload.IsOnHold(wl) || m.Frozen != "" || plan.PausedByHub(wl) || !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, job.plan.Reclaimable) || !job.matches(wl) {
+	if wl == nil || !workload.IsOnHold(wl) || m.Frozen != "" || plan.PausedByHub(wl) || job.plan.StaysOnHold || !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, job.plan.Reclaimable) || !job.matches(wl) {
 		return nil
 	}
 	return workloadpatching.PatchAdmissionStatus(ctx, r.client, wl, r.clock, func(wl *kueue.Workload) (bool, error) {

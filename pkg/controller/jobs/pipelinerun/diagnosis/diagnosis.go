@@ -28,6 +28,8 @@ const (
 	AdmissionChecks Kind = "AdmissionChecks"
 	Draining        Kind = "Draining"
 	Resolvers       Kind = "Resolvers"
+	Nodes           Kind = "Nodes"
+	ResourceQuota   Kind = "ResourceQuota"
 )
 
 // These last until somebody changes something.
@@ -45,13 +47,13 @@ const (
 
 // Kinds lists them all.
 var Kinds = []Kind{
-	Quota, AdmissionChecks, Draining, Resolvers,
+	Quota, AdmissionChecks, Draining, Resolvers, Nodes, ResourceQuota,
 	Owner, Deactivated, MissingReference, MissingQueue, StoppedQueue, InactiveQueue, NotCovered, TooLarge, Blocked,
 }
 
 // Passes reports whether the wait ends by itself.
 func (k Kind) Passes() bool {
-	return k == Quota || k == AdmissionChecks || k == Draining || k == Resolvers
+	return k == Quota || k == AdmissionChecks || k == Draining || k == Resolvers || k == Nodes || k == ResourceQuota
 }
 
 // The reasons of some events on a run.

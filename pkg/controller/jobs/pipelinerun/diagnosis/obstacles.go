@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
+	"sigs.k8s.io/kueue/pkg/workload"
 )
 
 // Obstacles returns what would keep a run from finishing even in an empty queue.
@@ -62,7 +63,11 @@ func (q *Queue) stateObstacles(wl *kueue.Workload) []Finding {
 	one := func(kind Kind, remedy, format string, args ...any) []Finding {
 		return []Finding{{Kind: kind, Cause: fmt.Sprintf(format, args...), Remedy: remedy}}
 	}
-	stopped := func(policy *kueue.StopPolicy) bool { return ptr.Deref(policy, kueue.None) != kueue.None }
+	// A queue that is on hold, or is being deleted, lets a started run finish.
+	started := workload.IsAdmitted(wl) || elastic.Continues(wl)
+	stopped := func(policy *kueue.StopPolicy) bool {
+		return ptr.Deref(policy, kueue.None) == kueue.HoldAndDrain || ptr.Deref(policy, kueue.None) == kueue.Hold && !started
+	}
 	const resume = "set its spec.stopPolicy to None"
 	switch {
 	case wl.Spec.QueueName == "":
@@ -78,8 +83,15 @@ func (q *Queue) stateObstacles(wl *kueue.Workload) []Finding {
 	}
 	// A condition that is older than the spec may still say that the queue is stopped.
 	active := meta.FindStatusCondition(q.Cluster.Status.Conditions, kueue.ClusterQueueActive)
-	if active != nil && active.Status == metav1.ConditionFalse && active.ObservedGeneration == q.Cluster.Generation && active.Reason != kueue.ClusterQueueActiveReasonStopped {
+	if active != nil && active.Status == metav1.ConditionFalse && active.ObservedGeneration == q.Cluster.Generation && active.Reason != kueue.ClusterQueueActiveReasonStopped &&
+		(!started || active.Reason != kueue.ClusterQueueActiveReasonTerminating) {
 		return one(InactiveQueue, "have its administrator mend that", "ClusterQueue %s is inactive: %s", q.Cluster.Name, strings.TrimSuffix(active.Message, "."))
+	}
+	// The condition of a queue that is on hold gives that as its reason, whatever else is wrong.
+	for _, group := range q.Cluster.Spec.ResourceGroups {
+		if i := slices.IndexFunc(group.Flavors, func(quotas kueue.FlavorQuotas) bool { return q.flavor(quotas.Name) == nil }); i >= 0 && ptr.Equal(q.Cluster.Spec.StopPolicy, new(kueue.Hold)) {
+			return one(InactiveQueue, "have its administrator mend that", "ClusterQueue %s is inactive: ResourceFlavor %s doesn't exist", q.Cluster.Name, group.Flavors[i].Name)
+		}
 	}
 	if selector, err := metav1.LabelSelectorAsSelector(q.Cluster.Spec.NamespaceSelector); err == nil && !selector.Matches(labels.Set(q.NamespaceLabels)) {
 		return one(InactiveQueue, "change its spec.namespaceSelector, or use another queue", "ClusterQueue %s does not select namespace %s", q.Cluster.Name, wl.Namespace)
@@ -139,12 +151,22 @@ func (q *Queue) podObstacles(podSet *kueue.PodSet, own bool) []Finding {
 	return nil
 }
 
+// flavor returns nil if there is none of that name.
+func (q *Queue) flavor(name kueue.ResourceFlavorReference) *kueue.ResourceFlavorSpec {
+	if i := slices.IndexFunc(q.Flavors, func(flavor kueue.ResourceFlavor) bool { return flavor.Name == string(name) }); i >= 0 {
+		return &q.Flavors[i].Spec
+	}
+	return nil
+}
+
 // misfit says why the flavor could never take the Pod, or returns "".
 func (q *Queue) misfit(name kueue.ResourceFlavorReference, podSet *kueue.PodSet, requests corev1.ResourceList) string {
-	if i := slices.IndexFunc(q.Flavors, func(flavor kueue.ResourceFlavor) bool { return flavor.Name == string(name) }); i >= 0 {
-		flavor, spec := &q.Flavors[i].Spec, &podSet.Template.Spec
+	if flavor, spec := q.flavor(name), &podSet.Template.Spec; flavor != nil {
 		if utilmaps.HaveConflict(flavor.NodeLabels, spec.NodeSelector) != nil {
 			return fmt.Sprintf("its node selector excludes flavor %s", name)
+		}
+		if spec.Affinity != nil && spec.Affinity.NodeAffinity != nil && !sizing.Reaches(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, flavor.NodeLabels) {
+			return fmt.Sprintf("its node affinity, or that of its volume, excludes flavor %s", name)
 		}
 		repels := func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
 		if taint, found := corev1helpers.FindMatchingUntoleratedTaint(logr.Discard(), flavor.NodeTaints, slices.Concat(spec.Tolerations, flavor.Tolerations), repels, true); found {

@@ -13,6 +13,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/timeouts"
 	"sigs.k8s.io/kueue/pkg/util/api"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
@@ -41,6 +42,10 @@ func Copy(inlined *tektonv1.PipelineRun, origin string) *tektonv1.PipelineRun {
 	metav1.SetMetaDataLabel(&remote.ObjectMeta, kueue.MultiKueueOriginLabel, origin)
 	metav1.SetMetaDataAnnotation(&remote.ObjectMeta, tekton.DispatchedFromAnnotation, fmt.Sprintf("%s/%s", inlined.Name, inlined.UID))
 	remote.Spec.ManagedBy = nil
+	// The worker adds its own allowance. One with an earlier release would not know the hub's.
+	if remote.Spec.Timeouts = remote.Spec.Timeouts.DeepCopy(); remote.Spec.Timeouts != nil {
+		timeouts.Restore(remote.Spec.Timeouts)
+	}
 	remote.Spec.Status = cmp.Or(remote.Spec.Status, tektonv1.PipelineRunSpecStatusPending)
 	return remote
 }

@@ -68,7 +68,8 @@ func (m *member) releasedAt() (last time.Time) {
 
 // enforceTimeouts works the waits out from the TaskRuns and Pods, so that it needs no record and covers an outage too.
 func (p *planner) enforceTimeouts() {
-	if !p.Settings.TimeoutExcludesWait {
+	timedOut := timeouts.JustTimedOut(p.Run, p.Now)
+	if !p.Settings.TimeoutExcludesWait && !timedOut {
 		return
 	}
 	var usage timeouts.Usage
@@ -93,7 +94,13 @@ func (p *planner) enforceTimeouts() {
 		}
 	})
 	var left time.Duration
-	if p.RunStatus, left = timeouts.Check(p.Run, &usage, p.Now); left > 0 {
+	if p.Settings.TimeoutExcludesWait {
+		p.RunStatus, left = timeouts.Check(p.Run, &usage, p.Now)
+	}
+	if left > 0 {
 		p.recheck(left)
+	}
+	if waited := usage.Waited(); timedOut && waited > negligibleWait {
+		p.RunStatus, p.TimeoutNote = timeouts.NoteWait(p.Run, p.RunStatus, waited)
 	}
 }

@@ -55,6 +55,11 @@ func (s *State) addTaskRun(wrapper *testingrun.TaskRunWrapper, pods ...corev1.Po
 		tektonv1.ChildStatusReference{TypeMeta: runtime.TypeMeta{Kind: "TaskRun"}, Name: wrapper.Name, PipelineTaskName: task})
 }
 
+// delegate has the run start a task that has no Pod of its own.
+func (s *State) delegate(kind string) {
+	s.Run.Status.ChildReferences = append(s.Run.Status.ChildReferences, tektonv1.ChildStatusReference{TypeMeta: runtime.TypeMeta{Kind: kind}, Name: "other", PipelineTaskName: "other"})
+}
+
 // admit gives the Workload what it asks for, in the pool "a".
 func (s *State) admit() {
 	wl := s.Workload

@@ -323,3 +323,12 @@ func (w *world) preempt(r *modelRun) {
 	}
 	r.evict()
 }
+
+// isInTheWay reports whether nothing runs, while the run holds quota of its own and an older run waits.
+func (w *world) isInTheWay(r *modelRun) bool {
+	runsPods := func(r *modelRun) bool {
+		return slices.ContainsFunc(r.TaskPods, func(pod corev1.Pod) bool { return IsLive(&pod) })
+	}
+	waits := func(r *modelRun) bool { return len(r.TopUps) > 0 }
+	return !r.Settings.Requests.Cpu().IsZero() && !slices.ContainsFunc(w.runs, runsPods) && slices.ContainsFunc(w.runs[:slices.Index(w.runs, r)], waits)
+}

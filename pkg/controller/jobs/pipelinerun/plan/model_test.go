@@ -69,14 +69,11 @@ func (r *modelRun) stored(seen *corev1.Pod) *corev1.Pod {
 
 func (w *world) decide(r *modelRun) Plan {
 	s := r.observe(w.now)
-	s.Placements, s.Neighbors = nil, nil
+	s.Placements, s.Demand.Pauses = nil, w.isInTheWay(r)
 	if admission := s.Workload.Status.Admission; Admitted(s.Workload) {
 		for _, a := range admission.PodSetAssignments {
 			s.Placements = append(s.Placements, podset.PodSetInfo{Count: *a.Count, NodeSelector: map[string]string{"pool": string(a.Flavors[corev1.ResourceCPU])}})
 		}
-	}
-	for i := 0; MayStall(s) && i < len(w.runs); i++ {
-		s.Neighbors = append(s.Neighbors, *w.runs[i].Workload)
 	}
 	return Decide(s)
 }

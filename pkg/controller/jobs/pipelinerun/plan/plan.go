@@ -36,10 +36,12 @@ type Plan struct {
 	Ungate       []Ungating
 	// Withdraw has Pods to hide from Tekton, because they are interrupted or never started.
 	Withdraw []*corev1.Pod
-	Restore  []Restoring
+	// Disrupted has those of them that Kubernetes is stopping.
+	Disrupted []*corev1.Pod
+	Restore   []Restoring
 	// ClearSteps has TaskRuns whose status must forget the steps of a withdrawn Pod, and Wake those that must forget the Pod.
 	ClearSteps, Wake []*tektonv1.TaskRun
-	// AskAgain has TaskRuns whose Pod was refused while Kueue was down. Tekton would wait a minute before it made another.
+	// AskAgain has TaskRuns whose Pod was refused while Kueue was down, or by a ResourceQuota. Tekton would wait a minute before it made another.
 	AskAgain []*tektonv1.TaskRun
 	Stop     []Stopping
 	Delete   []*corev1.Pod
@@ -49,11 +51,17 @@ type Plan struct {
 
 	// RunStatus is what the run's status should be, or nil. Only its times and its message differ.
 	RunStatus *tektonv1.PipelineRunStatus
+	// TimeoutNote is what that status adds to the message of a run that has timed out, or is empty.
+	TimeoutNote string
 
 	// Ask has top-ups to create, and Drop those to delete.
 	Ask, Drop   []*kueue.Workload
 	Waits       []Wait
 	AwaitedPods []AwaitedPod
+	Unscheduled []Unscheduled
+	Refused     []Refused
+	// Move is nil if the Workload avoids the flavors that it should.
+	Move *Move
 	// Admission is what the Workload's admission should be, or nil. Nothing else in the plan depends on its being written.
 	Admission *kueue.Admission
 	// AdmissionCanWait says that it only marks quota as idle.
@@ -66,6 +74,8 @@ type Plan struct {
 	WriteInitialCounts bool
 	// Resize says why the Workload must give up its quota and queue again, or is empty.
 	Resize string
+	// StaysOnHold says that a Workload which has given up its quota has no use for any yet.
+	StaysOnHold bool
 	// Stuck says why a Pod cannot be placed although no resize would help, or is empty.
 	Stuck string
 
@@ -90,7 +100,7 @@ type planner struct {
 	*State
 	Plan
 	tasks tasks
-	// starved says that nothing of the run is running, and that a task has found no quota.
+	// starved says that nothing of the run is running, and that a task has found no quota. It is also true if a ResourceQuota refuses a Pod.
 	starved bool
 }
 
@@ -101,6 +111,8 @@ func Decide(s *State) Plan {
 	p.observePods()
 	p.sizePodSets()
 	p.stopTasks()
+	p.avoidFlavors()
+	p.noteRefusedTasks()
 	p.divideQuota()
 	p.failRefusedTaskRuns()
 	p.noteAwaitedPods()

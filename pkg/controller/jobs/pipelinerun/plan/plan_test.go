@@ -101,6 +101,9 @@ func summary(p *Plan) string {
 		}
 		words = append(words, map[bool]string{false: "admit:", true: "later:"}[p.AdmissionCanWait]+strings.Join(held, ","))
 	}
+	if p.Move != nil {
+		words = append(words, "avoid:"+p.Move.Avoided)
+	}
 	for _, wait := range p.Waits {
 		words = append(words, "wait:"+wait.Task)
 	}
@@ -197,9 +200,11 @@ func TestDecide(t *testing.T) {
 		}, ""},
 		"a parent gives up idle quota for its child": {func(s *State) {
 			s.addTaskRun(taskRun("a"), running("a"))
-			s.ChildQueued = now.Add(-time.Minute)
+			s.delegate("PipelineRun")
+			s.Demand.ForChild = true
 		}, "reclaim:m=2 reclaim:z=1 active"},
-		"but not for one that was only just queued": {func(s *State) { s.ChildQueued = now }, ""},
+		"but not for one that has no claim": {func(s *State) { s.delegate("PipelineRun") }, ""},
+		"nor for the child of another run":  {func(s *State) { s.Demand.ForChild = true }, ""},
 		"overhead that was not foreseen needs a resize": {func(s *State) {
 			s.addTaskRun(taskRun("a"), waiting("a"))
 			s.TaskPods[0].Spec.RuntimeClassName, s.TaskPods[0].Spec.Overhead = new("vm"), testingrun.Resources("cpu=1")

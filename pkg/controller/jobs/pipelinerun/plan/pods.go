@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -101,8 +102,14 @@ func hasVerdict(pod *corev1.Pod) bool {
 	return stepsEnded(pod) || anyContainer(all, stepPrefix, failed) || anyContainer(all, stepPrefix, cannotStart) || anyContainer(all, sidecarPrefix, cannotStart)
 }
 
-func isUnschedulable(pod corev1.Pod) bool {
-	return IsLive(&pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
-	})
+// UnschedulableCause says why a Pod that may be scheduled has no node, or returns "".
+func UnschedulableCause(pod *corev1.Pod) string {
+	for _, c := range pod.Status.Conditions {
+		if IsLive(pod) && c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable {
+			return cmp.Or(c.Message, c.Reason)
+		}
+	}
+	return ""
 }
+
+func isUnschedulable(pod corev1.Pod) bool { return UnschedulableCause(&pod) != "" }

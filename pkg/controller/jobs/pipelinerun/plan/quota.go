@@ -10,7 +10,6 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
-	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 )
 
 // This file describes a run to the package taskquota, and turns its answer into writes to TaskRuns and Pods.
@@ -25,14 +24,6 @@ type Wait struct {
 	Cause string
 }
 
-// MayStall reports whether Decide needs State.Neighbors. Only a run whose own PodSet holds quota can be part of a stall.
-func MayStall(s *State) bool {
-	return Admitted(s.Workload) && len(sizing.Assistants(taskquota.OwnPodSet(s.Workload.Spec.PodSets)))+len(s.Settings.Requests) > 0 &&
-		slices.ContainsFunc(s.TopUps, func(topUp kueue.Workload) bool {
-			return s.Now.Sub(topUp.CreationTimestamp.Time) >= taskquota.StallPatience
-		})
-}
-
 func (p *planner) rules() taskquota.Rules {
 	return taskquota.Rules{FixedCounts: p.FixedCounts, CountsPods: p.CountsPods, NoPartialAdmission: p.NoPartialAdmission, KeepsQuota: p.KeepsQuota}
 }
@@ -45,6 +36,8 @@ func (p *planner) divideQuota() {
 	switch {
 	case outdated && !elasticity.Revoked(p.Workload) && !p.over():
 		p.Resize = "it was admitted just as it was resized"
+	case p.LacksFlavor && Admitted(p.Workload) && !p.over():
+		p.Resize = "one of its flavors was deleted"
 	case mayStart && p.Reservation == tekton.RunOnly:
 		p.checkPodSets()
 		p.startUncounted()
@@ -52,19 +45,19 @@ func (p *planner) divideQuota() {
 		p.checkPodSets()
 		assistantsPlaced = p.startAssistants()
 	}
+	rests := mayStart && p.Reservation != tekton.RunOnly && p.rests()
 	result := taskquota.Decide(&taskquota.Request{
-		Rules: p.rules(), Now: p.Now, Workload: p.Workload, TopUps: p.TopUps, Neighbors: p.Neighbors, Tasks: p.describeTasks(mayStart),
-		Outdated: outdated, MayStart: mayStart, Requeues: p.Resize != "",
-		Ending: p.over() || p.Run.IsCancelled(), Ended: p.Ended, Active: p.Active, ChildQueued: p.ChildQueued,
+		Rules: p.rules(), Now: p.Now, Workload: p.Workload, TopUps: p.TopUps, Tasks: p.describeTasks(mayStart),
+		Outdated: outdated, MayStart: mayStart, Requeues: p.Resize != "", Ending: p.over() || p.Run.IsCancelled(), Ended: p.Ended, Active: p.Active,
+		Rests: rests && p.Reservation != tekton.AllTasks || len(p.Refused) > 0, Yields: mayStart && p.Demand.ForChild && hasChildRun(p.Run), Stops: p.Demand.Stops,
 	})
-	p.Ask, p.Drop, p.Reclaimable, p.starved = result.Ask, result.Drop, result.Reclaimable, result.Starved
+	p.Ask, p.Drop, p.Reclaimable, p.starved = result.Ask, result.Drop, result.Reclaimable, result.Starved || len(p.Refused) > 0
 	p.Admission, p.AdmissionCanWait = result.Admission, result.AdmissionCanWait
 	for _, wait := range result.Waits {
 		p.Waits = append(p.Waits, Wait(wait))
 	}
-	if result.Stalled {
-		p.Resize = "no task fits the queue beside what the waiting runs hold, and an older run goes first"
-	}
+	p.followLocalQueue()
+	p.pauseIfStuck(&result, rests)
 	if result.RecheckAfter > 0 {
 		p.recheck(result.RecheckAfter)
 	}
@@ -111,6 +104,10 @@ func (p *planner) nextMembers(t *task, index int) (next []taskquota.Member) {
 				next = append(next, taskquota.Member{Name: m.name, State: taskquota.Gated, AvoidsSponsor: p.avoidsSponsor(m.gated[0])})
 			}
 		case slices.ContainsFunc(m.pods, func(pod *corev1.Pod) bool { return m.waitsForLostPod(pod, p.Now) }):
+		case m.lacksResourceQuota():
+			if p.Resize == "" && !p.awaitsResourceQuota(m) {
+				next = append(next, taskquota.Member{Name: m.name, State: taskquota.Refused})
+			}
 		case len(m.live) == 0:
 			next = append(next, taskquota.Member{Name: m.name, State: taskquota.Released})
 		}

@@ -14,13 +14,17 @@ func TestARefusedPodIsAskedForAgain(t *testing.T) {
 			a := taskRun("a")
 			a.Status = attempt(corev1.ConditionUnknown, "ExceededResourceQuota", secondsAgo)
 			a.Status.PodName, a.Status.Conditions[0].Message = "", "forbidden: "+by+": exceeded quota"
+			a.CreationTimestamp = *ago(100)
 			s.addTaskRun(a)
 		}
 	}
 	planCases{
-		"if our policy refused it":      {refused(tekton.RequireGatePolicy, 3), "again:a"},
-		"but not at once":               {refused(tekton.RequireGatePolicy, 2), ""},
-		"nor if a ResourceQuota did it": {refused("compute", 60), ""},
+		"if our policy refused it": {refused(tekton.RequireGatePolicy, 3), "again:a"},
+		"but not at once":          {refused(tekton.RequireGatePolicy, 2), ""},
+		// The TaskRun is 100 seconds old, so its last turn was 40 seconds ago.
+		"if a ResourceQuota did, at its next turn":                          {refused("compute", 41), "again:a"},
+		"and not between two turns":                                         {refused("compute", 2), ""},
+		"a run that cannot give back a part of its quota pauses until then": {refused("compute", 39), "resize"},
 	}.run(t)
 }
 
@@ -32,4 +36,14 @@ func TestTheGateAloneKeepsAnUncountedMatrixToItsLimit(t *testing.T) {
 	s.addTaskRun(taskRun("m-1"), taskPod("m-1", "cpu=1", gated))
 	s.addTaskRun(taskRun("m-2"), taskPod("m-2", "cpu=1", gated))
 	expectPlan(t, s, "ungate:m-1 active")
+}
+
+func TestATaskThatAResourceQuotaRefusesHoldsNothing(t *testing.T) {
+	for want, secondsAgo := range map[string]int{"admit:": 39, "admit:big=1/1/0": 41} {
+		s, a := onDemandRun(), taskRun("a")
+		a.Status, a.CreationTimestamp = attempt(corev1.ConditionUnknown, "ExceededResourceQuota", secondsAgo), *ago(100)
+		a.Status.PodName = ""
+		s.addTaskRun(a)
+		expectPlan(t, s, want)
+	}
 }

@@ -71,12 +71,12 @@ func (p *planner) givesQuotaBack() bool {
 	return p.Workload != nil && workload.HasQuotaReservation(p.Workload) && workloadevict.IsEvicted(p.Workload) && !p.Active
 }
 
-// reserveReadyTask has a paused run ask for its next task, so that it comes back only when it can go on.
+// reserveReadyTask has a paused run ask for its next task, so that it comes back only when it can go on. One that may be waiting for a custom task asks for none.
 func (p *planner) reserveReadyTask() {
 	ready := func(podSet *kueue.PodSet) bool {
 		return p.tasks.get(string(podSet.Name)).count((*member).wantsToRun) > 0
 	}
-	if p.Reservation != tekton.AllTasks && slices.ContainsFunc(taskquota.TaskPodSets(p.PodSets), func(podSet kueue.PodSet) bool { return ready(&podSet) }) {
+	if p.Reservation != tekton.AllTasks && (delegates(p.Run) || slices.ContainsFunc(taskquota.TaskPodSets(p.PodSets), func(podSet kueue.PodSet) bool { return ready(&podSet) })) {
 		sizing.ReserveLargest(p.PodSets, ready)
 	}
 }
@@ -155,6 +155,9 @@ func (p *planner) checkPodSets() {
 		canTopUp := p.rules().Moves(&current[i]) && elastic.Remaining(p.Workload, &current[i]) > 0
 		if p.rules().Held(p.Workload, i) == 0 && !canTopUp && !Stops(p.Run, t.name) {
 			p.Resize = cmp.Or(p.Resize, fmt.Sprintf("task %q is ready and holds no quota", t.name))
+		}
+		if p.mustQueueToMove(i) {
+			p.Resize = cmp.Or(p.Resize, fmt.Sprintf("task %q moves to another flavor", t.name))
 		}
 		for _, m := range t.members {
 			if m.wantsToRun() && len(m.gated) > 0 {

@@ -46,6 +46,8 @@ func (p *planner) start(m *member, placement podset.PodSetInfo) {
 		utilmaps.Copy(&placement.Annotations, map[string]string{tekton.ReleasedAtAnnotation: p.Now.UTC().Format(time.RFC3339)})
 		p.Ungate = append(p.Ungate, Ungating{Pod: m.gated[0], Placement: placement})
 		p.Active = true
+	case m.lacksResourceQuota():
+		p.AskAgain = append(p.AskAgain, m.taskRun)
 	}
 }
 

@@ -16,7 +16,9 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
+	"sigs.k8s.io/kueue/fork/pkg/scheduler/claims/demand"
 	"sigs.k8s.io/kueue/pkg/podset"
 	utilslices "sigs.k8s.io/kueue/pkg/util/slices"
 )
@@ -34,14 +36,22 @@ type State struct {
 
 	// TopUps are those that the Workload owns.
 	TopUps []kueue.Workload
-	// Neighbors are the Workloads admitted by the same ClusterQueue. They are needed only if MayStall.
-	Neighbors []kueue.Workload
+	// Demand is what the scheduler asks of the run, for another that has waited long.
+	Demand demand.Demand
+	// Queue may be nil unless NeedsQueue.
+	Queue *diagnosis.Queue
+	// MovedTo is the ClusterQueue that the run's LocalQueue names, if another has admitted the run.
+	MovedTo kueue.ClusterQueueReference
+	// LacksFlavor says that there are no Placements because a flavor of the admission was deleted.
+	LacksFlavor bool
 
 	TaskRuns   []tektonv1.TaskRun
 	TaskPods   []corev1.Pod
 	Assistants []corev1.Pod
 	// HasUnlabelledPods says that task Pods from before the run was adopted use quota. They are not among TaskPods.
 	HasUnlabelledPods bool
+	// GoneNodes has the deleted nodes that Pods of interruptible tasks may be on.
+	GoneNodes sets.Set[string]
 	// Reach has, for the PersistentVolumeClaims of gated Pods, the nodes from which the volume can be reached.
 	Reach map[string]*corev1.NodeSelector
 
@@ -55,11 +65,11 @@ type State struct {
 	Settings     settings.Settings
 	Reservation  tekton.Reservation
 	DrainTimeout *metav1.Duration
+	// UnschedulableTimeout is how long a Pod may find no node before its task moves to another flavor, or 0 for ever.
+	UnschedulableTimeout time.Duration
 
 	// WantsSlot says that the run must ask for tekton.RunResource.
 	WantsSlot bool
-	// ChildQueued is since when a child run has been waiting for quota, or zero.
-	ChildQueued time.Time
 	// KeepsQuota says that the ReclaimablePods gate is off.
 	KeepsQuota bool
 	// FixedCounts says that the ClusterQueue or the feature gate allows no top-ups.
@@ -68,7 +78,17 @@ type State struct {
 	CountsPods bool
 	// NoPartialAdmission says that a top-up gets all that it asks for, or nothing.
 	NoPartialAdmission bool
+
+	// Deprecated: Demand has what was worked out from this.
+	Neighbors []kueue.Workload
+	// Deprecated: Demand has what was worked out from this.
+	ChildQueued time.Time
 }
+
+// MayStall reports whether Decide needs State.Neighbors.
+//
+// Deprecated: it never does.
+func MayStall(*State) bool { return false }
 
 // member is one TaskRun of a task.
 type member struct {
@@ -77,6 +97,8 @@ type member struct {
 	taskRun *tektonv1.TaskRun
 	// pods has all its Pods, live those that use quota, and gated those that wait to.
 	pods, live, gated []*corev1.Pod
+	// hasTopUp is set only if a ResourceQuota has refused its Pod, and says that its task has one.
+	hasTopUp bool
 }
 
 // wantsToRun reports whether Tekton would run a Pod for the member, now or on a retry.

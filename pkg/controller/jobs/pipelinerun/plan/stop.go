@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -58,8 +59,30 @@ func (p *planner) interruptiblePods(t *task) []*corev1.Pod {
 func (p *planner) interrupt(t *task, excess int32) {
 	pods := p.interruptiblePods(t)
 	if more := int(excess) - (int(t.livePods()) - len(pods)); more > 0 {
-		p.Withdraw = append(p.Withdraw, pods[:min(more, len(pods))]...)
+		p.withdraw(pods[:min(more, len(pods))]...)
 	}
+}
+
+func (p *planner) withdraw(pods ...*corev1.Pod) {
+	for _, pod := range pods {
+		if !slices.Contains(p.Withdraw, pod) {
+			p.Withdraw = append(p.Withdraw, pod)
+		}
+	}
+}
+
+// nodeCheck is how often to look for deleted nodes. Kubernetes fails their Pods after 40 seconds.
+const nodeCheck = 15 * time.Second
+
+// isDisrupted reports whether an interruptible task is losing its Pod to a drain, or with its node. Tekton must not see that Pod fail.
+func (p *planner) isDisrupted(t *task, m *member, pod *corev1.Pod) bool {
+	if !p.interruptible(t) || p.Run.Status.PipelineSpec == nil || !m.wantsToRun() || !IsLive(pod) || hasVerdict(pod) {
+		return false
+	}
+	p.recheck(nodeCheck)
+	return p.GoneNodes.Has(pod.Spec.NodeName) || slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
+	})
 }
 
 func (p *planner) stopTasks() {
@@ -73,10 +96,13 @@ func (p *planner) stopTasks() {
 			case isHidden(pod) && !IsGated(pod):
 				p.finishWithdrawal(t, m, pod)
 			case p.endLeftover(m, pod):
+			case p.isDisrupted(t, m, pod):
+				p.withdraw(pod)
+				p.Disrupted = append(p.Disrupted, pod)
 			case !IsLive(pod) || pod.DeletionTimestamp != nil || Admitted(p.Workload):
 			case m.canWithdraw(pod) && !hasStarted(pod) && !stepsMayRun(pod), p.canInterrupt(t, m, pod):
 				// A Pod that cannot be scheduled would never end, and would hold up the eviction for ever.
-				p.Withdraw = append(p.Withdraw, pod)
+				p.withdraw(pod)
 			case elasticity.Revoked(p.Workload) || p.drainIsOver():
 				p.Delete = append(p.Delete, pod)
 			}

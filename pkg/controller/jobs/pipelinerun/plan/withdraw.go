@@ -38,7 +38,7 @@ func (p *planner) finishWithdrawal(t *task, m *member, pod *corev1.Pod) {
 	wanted := m.wantsToRun() && m.endedAttempt(pod) == nil
 	switch {
 	case pod.DeletionTimestamp != nil:
-		if isLost(pod, p.Now) && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
+		if (isLost(pod, p.Now) || p.GoneNodes.Has(pod.Spec.NodeName)) && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > 0 {
 			p.ForceDelete = append(p.ForceDelete, pod)
 		}
 	case wanted && (hasVerdict(pod) || stepsMayRun(pod) && !p.interruptible(t)):

@@ -6,6 +6,7 @@
 package timeouts
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,33 +15,9 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/apis"
+
+	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 )
-
-// allowance is round, so that the original can be read from a lengthened timeout. Runs in flight depend on its value.
-const allowance = 10_000 * time.Hour
-
-// Extend lengthens the timeouts. It leaves one that is long already, and 0, which means none.
-func Extend(timeouts *tektonv1.TimeoutFields) {
-	for timeout, extra := range extras(timeouts) {
-		if timeout != nil && timeout.Duration > 0 && timeout.Duration < allowance {
-			timeout.Duration += extra
-		}
-	}
-}
-
-// Restore undoes Extend, for a run that is made from the spec of another. It leaves a timeout that is too long to be one of ours.
-func Restore(timeouts *tektonv1.TimeoutFields) {
-	for timeout, extra := range extras(timeouts) {
-		if timeout != nil && timeout.Duration > extra && timeout.Duration < extra+allowance/10 {
-			timeout.Duration -= extra
-		}
-	}
-}
-
-// extras gives the pipeline's timeout twice the allowance, because it must cover the sum of the other two.
-func extras(timeouts *tektonv1.TimeoutFields) map[*metav1.Duration]time.Duration {
-	return map[*metav1.Duration]time.Duration{timeouts.Pipeline: 2 * allowance, timeouts.Tasks: allowance, timeouts.Finally: allowance}
-}
 
 // Span is a stretch of time.
 type Span struct{ From, To time.Time }
@@ -66,58 +43,78 @@ func covered(spans []Span, from time.Time) (total time.Duration) {
 	return total
 }
 
+// Waited returns for how long any task waited.
+func (u *Usage) Waited() time.Duration { return covered(slices.Clone(u.Waiting), time.Time{}) }
+
+// The annotations of a run's status that have its true start times, for as long as those are moved.
+const (
+	trueStart        = "kueue.x-k8s.io/start-time"
+	trueFinallyStart = "kueue.x-k8s.io/finally-start-time"
+)
+
 // Check returns the status that the run should have, or nil if it has it, and the least time until that changes.
 func Check(run *tektonv1.PipelineRun, usage *Usage, now time.Time) (status *tektonv1.PipelineRunStatus, recheck time.Duration) {
 	if run.Status.StartTime == nil || run.Spec.Timeouts == nil {
 		return nil, 0
 	}
-	start, finallyStart := run.Status.StartTime, run.Status.FinallyStartTime
-	// enforce returns the start time, moved back if the timeout is used up.
-	enforce := func(start *metav1.Time, timeout *metav1.Duration, extra time.Duration) *metav1.Time {
-		if start == nil || timeout == nil || timeout.Duration <= extra {
+	status = editable(&run.Status)
+	// enforce moves a start time back if the timeout is used up.
+	enforce := func(start *metav1.Time, key string, timeout *metav1.Duration, parts time.Duration) *metav1.Time {
+		extra := extraOf(timeout, parts)
+		if start == nil || extra == 0 {
 			return start
 		}
-		actual := restored(run, start).Time
-		if left := timeout.Duration - extra - usage.since(actual, now); left >= 0 {
+		actual := restored(run, start, status.Annotations[key])
+		if left := timeout.Duration - extra - usage.since(actual.Time, now); left >= 0 {
 			if left += time.Second; recheck == 0 || left < recheck {
 				recheck = left
 			}
 		} else if moved := actual.Add(-extra); moved.Before(start.Time) {
+			utilmaps.Copy(&status.Annotations, map[string]string{key: actual.UTC().Format(time.RFC3339)})
 			return &metav1.Time{Time: moved}
 		}
 		return start
 	}
 	if run.IsDone() {
-		start, finallyStart = restored(run, start), restored(run, finallyStart)
+		status.StartTime, status.FinallyStartTime = restored(run, status.StartTime, status.Annotations[trueStart]), restored(run, status.FinallyStartTime, status.Annotations[trueFinallyStart])
+		delete(status.Annotations, trueStart)
+		delete(status.Annotations, trueFinallyStart)
+		for i := range status.Conditions {
+			nameOriginals(&status.Conditions[i], run)
+		}
 	} else {
-		start, finallyStart = enforce(start, run.Spec.Timeouts.Pipeline, 2*allowance), enforce(finallyStart, run.FinallyTimeout(), allowance)
-		if finallyStart == nil {
-			start = enforce(start, run.TasksTimeout(), allowance)
+		status.StartTime = enforce(status.StartTime, trueStart, run.Spec.Timeouts.Pipeline, 2)
+		if status.FinallyStartTime = enforce(status.FinallyStartTime, trueFinallyStart, run.FinallyTimeout(), 1); status.FinallyStartTime == nil {
+			status.StartTime = enforce(status.StartTime, trueStart, run.TasksTimeout(), 1)
 		}
 	}
-	if start.Equal(run.Status.StartTime) && finallyStart.Equal(run.Status.FinallyStartTime) {
+	if status.StartTime.Equal(run.Status.StartTime) && status.FinallyStartTime.Equal(run.Status.FinallyStartTime) && slices.Equal(status.Conditions, run.Status.Conditions) {
 		return nil, recheck
-	}
-	status = run.Status.DeepCopy()
-	status.StartTime, status.FinallyStartTime = start, finallyStart
-	for i := range status.Conditions {
-		nameOriginals(&status.Conditions[i], run)
 	}
 	return status, recheck
 }
 
-func restored(run *tektonv1.PipelineRun, start *metav1.Time) *metav1.Time {
+// editable returns a copy of the status whose times, annotations and conditions may be changed.
+func editable(status *tektonv1.PipelineRunStatus) *tektonv1.PipelineRunStatus {
+	own := *status
+	own.Annotations, own.Conditions = maps.Clone(own.Annotations), slices.Clone(own.Conditions)
+	return &own
+}
+
+func restored(run *tektonv1.PipelineRun, start *metav1.Time, record string) *metav1.Time {
 	if start == nil {
 		return nil
 	}
-	return &metav1.Time{Time: start.Add(max(0, run.CreationTimestamp.Sub(start.Time).Round(allowance)))}
+	if recorded, err := time.Parse(time.RFC3339, record); err == nil {
+		return &metav1.Time{Time: recorded}
+	}
+	// An earlier release kept no record.
+	return &metav1.Time{Time: start.Add(max(0, run.CreationTimestamp.Sub(start.Time).Round(fixedAllowance)))}
 }
 
 // nameOriginals corrects the timeout that Tekton quotes in its message.
 func nameOriginals(condition *apis.Condition, run *tektonv1.PipelineRun) {
-	for timeout, extra := range extras(&tektonv1.TimeoutFields{Pipeline: run.Spec.Timeouts.Pipeline, Tasks: run.TasksTimeout()}) {
-		if timeout != nil {
-			condition.Message = strings.Replace(condition.Message, strconv.Quote(timeout.Duration.String()), strconv.Quote((timeout.Duration - extra).String()), 1)
-		}
+	for timeout, parts := range partsOf(&tektonv1.TimeoutFields{Pipeline: run.Spec.Timeouts.Pipeline, Tasks: run.TasksTimeout()}) {
+		condition.Message = strings.Replace(condition.Message, strconv.Quote(timeout.Duration.String()), strconv.Quote((timeout.Duration - extraOf(timeout, parts)).String()), 1)
 	}
 }

@@ -1,6 +1,7 @@
 package timeouts
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -26,7 +27,50 @@ func TestExtendTwiceIsExtendOnce(t *testing.T) {
 	}
 }
 
+func TestAnAllowanceCanBeTakenOutAgain(t *testing.T) {
+	for want, original := range map[int]tektonv1.TimeoutFields{
+		70:  {Pipeline: minutes(10)},
+		130: {Pipeline: minutes(10), Tasks: minutes(7), Finally: minutes(3)},
+		0:   {Pipeline: minutes(0), Tasks: minutes(7)},
+	} {
+		timeouts := original.DeepCopy()
+		// The spec may be a copy of one that an earlier release, or another allowance, has lengthened.
+		Extend(timeouts)
+		ExtendBy(timeouts, 2400*time.Hour)
+		if ExtendBy(timeouts, time.Hour); int(timeouts.Pipeline.Minutes()) != want {
+			t.Errorf("the pipeline has %s, want %d minutes", timeouts.Pipeline, want)
+		}
+		Restore(timeouts)
+		if diff := cmp.Diff(&original, timeouts); diff != "" {
+			t.Errorf("restored (-want +got):\n%s", diff)
+		}
+	}
+}
+
+func TestARunThatTimesOutSaysOnceHowLongItWaited(t *testing.T) {
+	for setting, allowance := range map[string]time.Duration{"timeoutExcludesWait": 0, "timeoutAllowance": time.Hour} {
+		run := &tektonv1.PipelineRun{Spec: tektonv1.PipelineRunSpec{Timeouts: &tektonv1.TimeoutFields{Pipeline: minutes(10)}}}
+		ExtendBy(run.Spec.Timeouts, allowance)
+		run.Status.MarkFailed("PipelineRunTimeout", "late")
+		status, _ := NoteWait(run, nil, (&Usage{Waiting: []Span{{minute(1), minute(5)}, {minute(2), minute(6)}}}).Waited())
+		if message := status.Conditions[0].Message; !strings.HasPrefix(message, "late. Its tasks waited 5m0s") || !strings.Contains(message, setting) {
+			t.Errorf("the message is %s", message)
+		}
+		run.Status = *status
+		if status, _ := NoteWait(run, nil, time.Minute); status != nil {
+			t.Errorf("the message becomes %s", status.Conditions[0].Message)
+		}
+	}
+}
+
 func TestCheck(t *testing.T) {
+	t.Run("with an allowance", func(t *testing.T) {
+		testCheck(t, func(timeouts *tektonv1.TimeoutFields) { ExtendBy(timeouts, time.Hour) })
+	})
+	t.Run("for a run of an earlier release", func(t *testing.T) { testCheck(t, Extend) })
+}
+
+func testCheck(t *testing.T, extend func(*tektonv1.TimeoutFields)) {
 	span := func(from, to int) []Span { return []Span{{minute(from), minute(to)}} }
 	cases := map[string]struct {
 		usage          Usage
@@ -44,7 +88,7 @@ func TestCheck(t *testing.T) {
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {
 			run := &tektonv1.PipelineRun{Spec: tektonv1.PipelineRunSpec{Timeouts: &tektonv1.TimeoutFields{Pipeline: minutes(10), Finally: minutes(3)}}}
-			Extend(run.Spec.Timeouts)
+			extend(run.Spec.Timeouts)
 			run.CreationTimestamp, run.Status.StartTime = metav1.NewTime(minute(-5)), new(metav1.NewTime(minute(0)))
 			if tc.finallyAt > 0 {
 				run.Status.FinallyStartTime = new(metav1.NewTime(minute(tc.finallyAt)))

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
@@ -109,13 +110,17 @@ func (a *Applier) Apply(ctx context.Context, run *tektonv1.PipelineRun, p *plan.
 		}, func() { m.Unseen.DeletedTopUp(topUp) }))
 	}
 	if p.RunStatus != nil {
-		add("moving the start time of PipelineRun", run, func() error {
+		add("correcting the status of PipelineRun", run, remember(func() error {
 			moved := run.DeepCopy()
 			return clientutil.PatchStatus(ctx, a.Client, moved, func() (bool, error) {
-				moved.Status = *p.RunStatus
+				p.RunStatus.DeepCopyInto(&moved.Status)
 				return true, nil
 			})
-		})
+		}, func() {
+			if p.TimeoutNote != "" {
+				a.Recorder.Record(run, corev1.EventTypeWarning, report.ReasonTimedOutWaiting, "The run has timed out. "+p.TimeoutNote)
+			}
+		}))
 	}
 	for _, taskRun := range p.Cancel {
 		add("cancelling TaskRun", taskRun, func() error {
@@ -145,7 +150,7 @@ func (a *Applier) Apply(ctx context.Context, run *tektonv1.PipelineRun, p *plan.
 	for _, pod := range p.Withdraw {
 		add("withdrawing Pod", pod, remember(func() error { return hide(ctx, a.Client, pod, a.Clock.Now()) }, func() {
 			metrics.Interruptions.WithLabelValues(m.Queue).Inc()
-			a.Recorder.RecordAbout(run, pod, corev1.EventTypeNormal, report.ReasonInterrupted, fmt.Sprintf("Pod %s was stopped to give its quota back. It runs again later, and uses no retry", pod.Name))
+			a.Recorder.RecordAbout(run, pod, corev1.EventTypeNormal, report.ReasonInterrupted, fmt.Sprintf("Pod %s %s. It runs again later, and uses no retry", pod.Name, whyWithdrawn(p, pod)))
 		}))
 	}
 	for _, restoring := range p.Restore {
@@ -165,6 +170,13 @@ func (a *Applier) Apply(ctx context.Context, run *tektonv1.PipelineRun, p *plan.
 	errs := make([]error, len(writes))
 	workqueue.ParallelizeUntil(ctx, parallelWrites, len(writes), func(i int) { errs[i] = writes[i]() })
 	return errors.Join(errors.Join(errs...), a.cancelQueuedChildRuns(ctx, run, p.Overdue))
+}
+
+func whyWithdrawn(p *plan.Plan, pod *corev1.Pod) string {
+	if slices.Contains(p.Disrupted, pod) {
+		return "is losing its node"
+	}
+	return "was stopped to give its quota back"
 }
 
 // cancelQueuedChildRuns keeps us from starting a child of a run that was stopped. Tekton does not cancel child runs.

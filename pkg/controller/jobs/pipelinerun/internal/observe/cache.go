@@ -132,7 +132,7 @@ func outlineOf(attempt *tektonv1.TaskRunStatus) (outline tektonv1.TaskRunStatus)
 	outline.PodName, outline.StartTime, outline.CompletionTime = attempt.PodName, attempt.StartTime, attempt.CompletionTime
 	if c := attempt.GetCondition(apis.ConditionSucceeded); c != nil {
 		outline.Conditions = []apis.Condition{{Type: c.Type, Status: c.Status, Reason: c.Reason, LastTransitionTime: c.LastTransitionTime}}
-		if plan.PodWasRefused(attempt) {
+		if plan.PodWasRefused(attempt) || plan.LacksResourceQuota(attempt) {
 			outline.Conditions[0].Message = c.Message
 		}
 	}

@@ -2,18 +2,14 @@ package observe
 
 import (
 	"context"
-	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
-	"sigs.k8s.io/kueue/pkg/workload"
 )
 
 // AwaitedParent records in the memory whether the run is a child. It returns the name of the parent if the run
@@ -31,39 +27,6 @@ func (o *Observer) AwaitedParent(ctx context.Context, run *tektonv1.PipelineRun,
 		return "", err
 	}
 	return parent.Name, err
-}
-
-// childQueued returns since when any run below this one has been waiting for quota, for itself or for a task.
-func (o *Observer) childQueued(ctx context.Context, run *tektonv1.PipelineRun) (earliest time.Time, err error) {
-	note := func(since time.Time) {
-		if earliest.IsZero() || !since.IsZero() && since.Before(earliest) {
-			earliest = since
-		}
-	}
-	children, err := runs.Children(ctx, o.Client, run)
-	for _, child := range children {
-		var wl kueue.Workload
-		if err := o.Client.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: runs.WorkloadName(child)}, &wl); apierrors.IsNotFound(err) {
-			continue
-		} else if err != nil {
-			return earliest, err
-		}
-		topUps, err := runs.TopUps(ctx, o.Client, &wl)
-		if err != nil {
-			return earliest, err
-		}
-		for _, one := range append(topUps, wl) {
-			if workload.IsAdmissible(&one) {
-				note(one.CreationTimestamp.Time)
-			}
-		}
-		below, err := o.childQueued(ctx, child)
-		if err != nil {
-			return earliest, err
-		}
-		note(below)
-	}
-	return earliest, err
 }
 
 // ParentQueuedAt returns the place in line that a child run takes from its parent, or nil.

@@ -15,16 +15,20 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/expectations"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	"sigs.k8s.io/kueue/fork/pkg/scheduler/claims/demand"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	"sigs.k8s.io/kueue/pkg/features"
 	"sigs.k8s.io/kueue/pkg/podset"
@@ -37,6 +41,9 @@ type Observer struct {
 	API, Tekton client.Reader
 	Clock       clock.Clock
 	Policy      settings.Policy
+	// Resources is the Configuration's, and Demands the scheduler's.
+	Resources configapi.Resources
+	Demands   *demand.Board
 }
 
 // Memory has what the cluster's objects do not show about one run. A restart may lose all of it.
@@ -65,7 +72,8 @@ func NewMemory() *Memory {
 func (o *Observer) State(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload, m *Memory) (*plan.State, error) {
 	s := &plan.State{
 		Now: o.Clock.Now(), Run: run, Workload: wl, DrainTimeout: o.Policy.DrainTimeout,
-		KeepsQuota: !features.Enabled(features.ReclaimablePods), NoPartialAdmission: !features.Enabled(features.PartialAdmission),
+		UnschedulableTimeout: ptr.Deref(o.Policy.UnschedulableTimeout, metav1.Duration{Duration: tekton.DefaultUnschedulableTimeout}).Duration,
+		KeepsQuota:           !features.Enabled(features.ReclaimablePods), NoPartialAdmission: !features.Enabled(features.PartialAdmission),
 	}
 	if plan.EndIsDue(run, s.Now) {
 		s.EndDueSince = cmp.Or(m.endDueSince, s.Now)
@@ -95,8 +103,16 @@ func (o *Observer) State(ctx context.Context, run *tektonv1.PipelineRun, wl *kue
 	if s.HasUnlabelledPods, err = o.hasUnlabelledPods(ctx, run, wl); err != nil {
 		return nil, err
 	}
-	s.ChildQueued, err = o.childQueued(ctx, run)
-	return s, err
+	if s.GoneNodes, err = o.goneNodes(ctx, s); err != nil {
+		return nil, err
+	}
+	if plan.NeedsQueue(s) {
+		if s.Queue, err = diagnosis.ReadQueue(ctx, o.Client, run.Namespace, wl.Spec.QueueName); err != nil {
+			return nil, err
+		}
+		s.Queue.Resources = o.Resources
+	}
+	return s, nil
 }
 
 // Placements returns where the Pods of each PodSet go. It is apart from State because it may fail for good, as when

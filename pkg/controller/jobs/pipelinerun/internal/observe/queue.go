@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
-	"sigs.k8s.io/kueue/pkg/controller/core/indexer"
+	"sigs.k8s.io/kueue/fork/pkg/controller/topup"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 )
 
@@ -40,11 +40,8 @@ func (o *Observer) observeQueue(ctx context.Context, s *plan.State, m *Memory) e
 		return err
 	}
 	s.TopUps = m.Unseen.CorrectTopUps(topUps, s.Now)
-	if plan.MayStall(s) {
-		var neighbors kueue.WorkloadList
-		err = o.Client.List(ctx, &neighbors, client.MatchingFields{indexer.WorkloadClusterQueueKey: queue.Name}, client.UnsafeDisableDeepCopy)
-		s.Neighbors = neighbors.Items
-	}
+	s.Demand = o.Demands.Of(client.ObjectKeyFromObject(s.Workload))
+	s.MovedTo, err = topup.MovedTo(ctx, o.Client, s.Workload)
 	return err
 }
 

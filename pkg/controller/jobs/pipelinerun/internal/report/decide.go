@@ -24,9 +24,11 @@ import (
 
 // The reasons of events on a run.
 const (
-	ReasonInterrupted   = diagnosis.ReasonInterrupted
-	ReasonStoppingPod   = "StoppingPod"
-	ReasonEndingTaskRun = "EndingTaskRun"
+	ReasonInterrupted     = diagnosis.ReasonInterrupted
+	ReasonStoppingPod     = "StoppingPod"
+	ReasonEndingTaskRun   = "EndingTaskRun"
+	ReasonChangingFlavor  = "ChangingFlavor"
+	ReasonTimedOutWaiting = "TimedOutWaiting"
 
 	reasonWaitingForOwner = diagnosis.ReasonWaitingForOwner
 	reasonQueued          = "Queued"

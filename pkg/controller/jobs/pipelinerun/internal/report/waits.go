@@ -32,6 +32,8 @@ func (v *Verdict) waitHere(f *Facts) {
 		v.Waits = warning(diagnosis.Blocked, diagnosis.ReasonBlocked, "The "+f.Plan.Stuck+"; correct the Pod template, the flavor or the admission check")
 	case plan.Admitted(wl):
 		v.Runs, v.Waits = true, taskWaits(f)
+	case workload.IsOnHold(wl) && f.Plan.StaysOnHold:
+		v.Waits = podWaits(f.Plan)
 	case workload.IsOnHold(wl):
 		v.Unchanged = true
 	case !run.IsPending():
@@ -55,6 +57,21 @@ func taskWaits(f *Facts) (waits []Wait) {
 		waits = append(waits, Wait{
 			Finding: diagnosis.Finding{Kind: diagnosis.Draining, Task: awaited.Task, Cause: cause}, Reason: diagnosis.ReasonWaitingForPod, Key: "pod/" + awaited.Pod,
 		})
+	}
+	return append(waits, podWaits(f.Plan)...)
+}
+
+// podWaits returns the waits of tasks that Kubernetes holds up.
+func podWaits(p *plan.Plan) (waits []Wait) {
+	add := func(kind diagnosis.Kind, task, what string) {
+		found := diagnosis.Finding{Kind: kind, Task: task, Cause: fmt.Sprintf("Task %q waits for %s", task, what)}
+		waits = append(waits, Wait{Finding: found, Reason: diagnosis.ReasonWaitingForPod, Key: string(kind) + "/" + task})
+	}
+	for _, refused := range p.Refused {
+		add(diagnosis.ResourceQuota, refused.Task, "room in a ResourceQuota of its namespace: "+refused.Cause)
+	}
+	for _, unscheduled := range p.Unscheduled {
+		add(diagnosis.Nodes, unscheduled.Task, "a node: "+unscheduled.Cause)
 	}
 	return waits
 }
