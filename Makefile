@@ -235,6 +235,12 @@ test-ci: node bin $(RELEASED) test-dist ## Run a short choice from test-long, te
 	$(E2E) -ginkgo.label-filter='ci && !node'
 	$(E2E) -real-node -ginkgo.label-filter='ci && node'
 
+SEEDS ?= 20000
+
+.PHONY: test-model
+test-model: apply ## Play random cohorts through the real scheduler, on a virtual clock. SEEDS=<n>.
+	GOGC=800 $(GO_TEST) -count=1 -timeout=0 ./internal/simulation -seeds="$(SEEDS)"
+
 SEED ?= 1
 DURATION ?= 5m
 

@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"time"
 
@@ -24,6 +26,8 @@ import (
 	"sigs.k8s.io/kueue/fork/internal/audit"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
+	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
+	testingjob "sigs.k8s.io/kueue/pkg/util/testingjobs/job"
 )
 
 var (
@@ -37,6 +41,9 @@ const (
 	// soakBacklog keeps the end of the soak in sight.
 	soakBacklog   = 10
 	stepsPerFault = 15
+	stepsPerEdit  = 11
+	// feedQueue only borrows.
+	feedQueue = "feed"
 )
 
 // soaker makes the load and the faults. What it did is all that the auditor knows besides Pods and runs.
@@ -53,6 +60,8 @@ type soaker struct {
 	// outages are the times during which no manager ran.
 	outages [][2]time.Time
 	counts  map[string]int
+	// undoEdit is nil while the queues are as they began.
+	undoEdit func() error
 }
 
 func oneOf[T any](s *soaker, choices ...T) T { return choices[s.random.IntN(len(choices))] }
@@ -75,6 +84,11 @@ func (s *soaker) newRun(name string) client.Object {
 	}
 	run := s.run(name, tasks...).Queue(oneOf(s, queueName, ownerQueue)).Annotation(sandbox.DurationAnnotation, oneOf(s, "1s", "3s", "6s")).
 		Reservation(oneOf(s, tekton.LargestTask, tekton.LargestTask, tekton.OnDemand, tekton.AllTasks))
+	// This task needs more than its queue has, and all but a little of the cohort's quota.
+	if run.Annotations[tekton.ReservationAnnotation] != string(tekton.AllTasks) && s.chance(6) {
+		run.Spec.PipelineSpec.Tasks = append(run.Spec.PipelineSpec.Tasks, task("large", "cpu=7").After(tasks[0].Name).PipelineTask)
+		s.pods[name]++
+	}
 	if s.chance(4) {
 		run.Finally(task("last", "cpu=500m").Workspace("shared")).ClaimTemplate("shared")
 		s.pods[name]++
@@ -94,6 +108,49 @@ func (s *soaker) newJob(name string) client.Object {
 		return job.WorkloadPriorityClass("high").Obj()
 	}
 	return job.SetAnnotation(elasticapi.PartialPreemptionAnnotation, "true").Obj()
+}
+
+// feed keeps small Jobs coming, so that the cohort is never empty by itself. It leaves at most two waiting.
+func (s *soaker) feed() {
+	_, jobs := s.unfinished()
+	if len(slices.DeleteFunc(jobs, func(job *batchv1.Job) bool { return !isFed(job) || !ptr.Deref(job.Spec.Suspend, false) })) < 2 {
+		job := testingjob.MakeJob("", s.name).Queue(feedQueue).Request(corev1.ResourceCPU, "1").BackoffLimit(100).PodAnnotation(sandbox.DurationAnnotation, "6s").Obj()
+		if job.GenerateName = "feed-"; s.Create(ctx, job) == nil {
+			s.counts["Jobs that never stop"]++
+		}
+	}
+}
+
+func isFed(job *batchv1.Job) bool { return job.GenerateName != "" }
+
+// editQueues undoes the last edit, or makes one.
+func (s *soaker) editQueues() {
+	if undo := s.undoEdit; undo != nil {
+		// Kueue's webhook refuses an edit while no manager runs.
+		if undo() == nil {
+			s.undoEdit = nil
+		}
+		return
+	}
+	queue, local := &kueue.ClusterQueue{ObjectMeta: metav1.ObjectMeta{Name: s.name}}, &kueue.LocalQueue{ObjectMeta: s.meta(queueName)}
+	point := func(clusterQueue string) func() error {
+		return func() error {
+			return errors.Join(client.IgnoreNotFound(s.Delete(ctx, local)), s.Create(ctx, utiltestingapi.MakeLocalQueue(queueName, s.name).ClusterQueue(clusterQueue).Obj()))
+		}
+	}
+	set := func(object client.Object, field, value string) func() error {
+		return func() error { return s.patch(object, `{"spec":{%q:%q}}`, field, value) }
+	}
+	edit := oneOf(s,
+		[2]func() error{set(queue, "stopPolicy", "Hold"), set(queue, "stopPolicy", "None")},
+		[2]func() error{set(queue, "stopPolicy", "HoldAndDrain"), set(queue, "stopPolicy", "None")},
+		[2]func() error{set(local, "stopPolicy", "Hold"), set(local, "stopPolicy", "None")},
+		[2]func() error{set(queue, "queueingStrategy", "StrictFIFO"), set(queue, "queueingStrategy", "BestEffortFIFO")},
+		[2]func() error{point(s.name + "-" + feedQueue), point(s.name)},
+	)
+	if s.undoEdit = edit[1]; edit[0]() == nil {
+		s.counts["queue edits"]++
+	}
 }
 
 func (s *soaker) unfinished() (runs []*tektonv1.PipelineRun, jobs []*batchv1.Job) {
@@ -118,6 +175,7 @@ func (s *soaker) unfinished() (runs []*tektonv1.PipelineRun, jobs []*batchv1.Job
 // step draws the same numbers whatever the cluster's state, so that a seed fixes what is on offer.
 func (s *soaker) step(number int) {
 	runs, jobs := s.unfinished()
+	jobs = slices.DeleteFunc(jobs, isFed)
 	newRun, newJob := s.newRun(fmt.Sprintf("run-%d", number)), s.newJob(fmt.Sprintf("job-%d", number))
 	pick, choice := s.random.IntN(1000), s.random.IntN(20)
 	status := oneOf[tektonv1.PipelineRunSpecStatus](s, tektonv1.PipelineRunSpecStatusCancelled, tektonv1.PipelineRunSpecStatusCancelledRunFinally, tektonv1.PipelineRunSpecStatusStoppedRunFinally)
@@ -189,7 +247,7 @@ func (s *soaker) kill(what string) {
 		// A write that was under way may still land.
 		time.Sleep(outage)
 		from := time.Now()
-		gomega.Expect(s.Create(ctx, s.run("refused", task("a", "")).Obj())).NotTo(gomega.Succeed())
+		must(s.Create(ctx, s.newRun(fmt.Sprint("outage-", len(s.outages)))))
 		if runs, _ := s.unfinished(); len(runs) > 0 {
 			s.cancel(runs[0], tektonv1.PipelineRunSpecStatusCancelled)
 		}
@@ -225,7 +283,11 @@ var _ = ginkgo.Describe("The soak", soak, func() {
 		}
 		quota := fmt.Sprintf("cpu=%d %s=64Gi", soakQuota, corev1.ResourceMemory)
 		s.lend(quota, quota)
+		s.member(feedQueue, "cpu=0 memory=0")
 		s.highPriority()
+		// It has room for the cohort's quota, and for only some of the Pods that wait beside that.
+		s.limitRange(corev1.LimitRangeItem{DefaultRequest: resources("cpu=0")})
+		s.create(&corev1.ResourceQuota{ObjectMeta: s.meta("limit"), Spec: corev1.ResourceQuotaSpec{Hard: resources(fmt.Sprintf("requests.cpu=%d", 2*soakQuota+1))}})
 		s.createTask("remote", testingrun.TaskSpec("cpu=1"))
 		s.startMeter()
 		defer func() { s.stopMeter() }()
@@ -235,6 +297,9 @@ var _ = ginkgo.Describe("The soak", soak, func() {
 		for step, end := 1, time.Now().Add(*soakDuration); time.Now().Before(end); step++ {
 			s.revive()
 			s.step(step)
+			if s.feed(); step%stepsPerEdit == 0 {
+				s.editQueues()
+			}
 			time.Sleep(time.Second)
 			if step%stepsPerFault == 0 {
 				s.kill(victims[step/stepsPerFault%len(victims)])
@@ -243,8 +308,14 @@ var _ = ginkgo.Describe("The soak", soak, func() {
 
 		ginkgo.By("letting everything finish")
 		gomega.Eventually(func() (names []string) {
-			s.revive()
+			if s.revive(); s.undoEdit != nil {
+				s.editQueues()
+			}
 			runs, jobs := s.unfinished()
+			// The small Jobs stop only when every started run has finished.
+			if slices.ContainsFunc(runs, func(run *tektonv1.PipelineRun) bool { return !run.IsPending() }) {
+				s.feed()
+			}
 			for _, run := range runs {
 				names = append(names, run.Name)
 			}
@@ -252,7 +323,7 @@ var _ = ginkgo.Describe("The soak", soak, func() {
 				names = append(names, job.Name)
 			}
 			return names
-		}).WithTimeout(6*time.Minute).WithPolling(time.Second).Should(gomega.BeEmpty(), "promise 4: these never finish")
+		}).WithTimeout(10*time.Minute).WithPolling(time.Second).Should(gomega.BeEmpty(), "promise 4: these never finish")
 		s.auditQuota()
 		s.auditWork()
 		s.auditOutages()

@@ -1,0 +1,173 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/hints"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	"sigs.k8s.io/kueue/fork/pkg/controller/topup"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/podset"
+	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
+	"sigs.k8s.io/kueue/pkg/workload"
+	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
+)
+
+// run plays the reconciler of a PipelineRun, and the job framework.
+type run struct {
+	*pipeline
+	// idleSince is when the plan first had quota to mark as idle, which the reconciler puts off for a second.
+	idleSince time.Duration
+}
+
+func newRun(w *world, record *Record) *run {
+	r := &run{pipeline: newPipeline(w, record), idleSince: Never}
+	podSets := []kueue.PodSet{podSetOf("pipelinerun", 1, record.Requests)}
+	podSets[0].PodsPerMember = new(int32(0))
+	var tasks []sizing.Task
+	for _, task := range record.Tasks {
+		podSets, tasks = append(podSets, podSetOf(task.Name, task.Pods, task.Requests)), append(tasks, sizing.Task{PipelineTask: &tektonv1.PipelineTask{Name: task.Name, RunAfter: task.After}})
+		if task.Interruptible {
+			r.state.Settings.Interruptible = append(r.state.Settings.Interruptible, task.Name)
+		}
+	}
+	sizing.Reserve(podSets, tasks, record.Reservation)
+	r.state.Reservation = record.Reservation
+	r.observeQueue(nil)
+	sizing.SetRunSlot(&podSets[0], r.state.WantsSlot)
+	wl := workloadOf(&record.Work, podSets)
+	wl.Spec.OwnTopUps, wl.Spec.FinalRequests = new(true), new(true)
+	if record.Parent != nil {
+		wl.Spec.QueuedAt = hints.QueuedAt(w.workloads[record.Parent.Name])
+	}
+	w.create(wl)
+	return r
+}
+
+func (r *run) observeQueue(admission *kueue.Admission) {
+	var name kueue.ClusterQueueReference
+	if local := r.localQueues[r.Queue]; admission != nil {
+		name = admission.ClusterQueue
+	} else if local != nil {
+		name = local.Spec.ClusterQueue
+	}
+	queue := r.clusterQueues[string(name)]
+	r.state.WantsSlot = queue != nil && diagnosis.Covers(queue, tekton.RunResource) && r.Parent == nil
+	r.state.CountsPods = queue != nil && diagnosis.Covers(queue, corev1.ResourcePods)
+}
+
+func (r *run) observe(ctx context.Context) (err error) {
+	s, wl := &r.state, r.workloads[r.Name]
+	s.Now, s.Workload, s.TopUps, s.Placements, s.Queue, s.Demand = r.clock.Now(), wl, nil, nil, nil, r.queues.Demands.Of(client.ObjectKeyFromObject(wl))
+	r.observeQueue(wl.Status.Admission)
+	for _, name := range r.topUps {
+		if topUp := r.workloads[name]; topUp != nil {
+			s.TopUps = append(s.TopUps, *topUp)
+		}
+	}
+	for i := 0; plan.Admitted(wl) && i < len(wl.Spec.PodSets); i++ {
+		assignment := &wl.Status.Admission.PodSetAssignments[i]
+		s.Placements = append(s.Placements, podset.PodSetInfo{Name: assignment.Name, Count: *assignment.Count, NodeSelector: map[string]string{poolLabel: string(assignment.Flavors[corev1.ResourceCPU])}})
+	}
+	if s.MovedTo, err = topup.MovedTo(ctx, r.store, wl); err == nil && plan.NeedsQueue(s) {
+		s.Queue, err = diagnosis.ReadQueue(ctx, r.store, namespace, wl.Spec.QueueName)
+	}
+	return err
+}
+
+func (r *run) step(ctx context.Context) (time.Duration, error) {
+	due := r.advance()
+	if err := r.observe(ctx); err != nil {
+		return Never, err
+	}
+	if err := r.checkQuota(); err != nil {
+		return Never, err
+	}
+	p := plan.Decide(&r.state)
+	if p.Stuck != "" || len(p.Cancel) > 0 {
+		return Never, fmt.Errorf("the plan cancels %d TaskRuns, and is stuck with %q", len(p.Cancel), p.Stuck)
+	}
+	for _, topUp := range p.Drop {
+		r.remove(topUp.Name)
+	}
+	for _, topUp := range p.Ask {
+		if r.create(topUp); !slices.Contains(r.topUps, topUp.Name) {
+			r.topUps = append(r.topUps, topUp.Name)
+		}
+		r.TopUps++
+	}
+	if r.apply(&p) {
+		due = r.now
+	}
+	if p.Admission == nil || !p.AdmissionCanWait {
+		r.idleSince = Never
+	} else if r.idleSince = sooner(r.idleSince, r.now); r.idleSince == r.now {
+		p.Admission, due = nil, sooner(due, r.now+time.Second)
+	}
+	if r.syncWorkload(&p); p.RecheckAfter > 0 {
+		due = sooner(due, r.now+(p.RecheckAfter+time.Second-1).Truncate(time.Second))
+	}
+	return due, nil
+}
+
+// checkQuota compares the Pods with what the Workload holds.
+func (r *run) checkQuota() error {
+	var used corev1.ResourceList
+	for i := range r.state.TaskPods {
+		if pod := &r.state.TaskPods[i]; plan.IsLive(pod) {
+			used = utilresource.MergeResourceListKeepSum(used, pod.Spec.Containers[0].Resources.Requests)
+		}
+	}
+	for name, amount := range used {
+		if held := elastic.Held(r.state.Workload)[name]; amount.Cmp(held) > 0 {
+			return fmt.Errorf("its Pods use %s of %s, and it holds %s", &amount, name, &held)
+		}
+	}
+	return nil
+}
+
+// syncWorkload makes the next write that the reconciler or the job framework would.
+func (r *run) syncWorkload(p *plan.Plan) {
+	wl := r.state.Workload
+	reserved, evicted := workload.HasQuotaReservation(wl), workloadevict.IsEvicted(wl)
+	unset := func(reason string) func(*kueue.Workload) {
+		return func(wl *kueue.Workload) { workload.UnsetQuotaReservationWithCondition(wl, reason, "", r.clock.Now()) }
+	}
+	switch {
+	case p.Admission != nil:
+		r.update(wl, func(wl *kueue.Workload) { wl.Status.Admission = p.Admission })
+	case p.Ended:
+		r.Ended = r.now
+		if r.remove(r.Name); r.Parent != nil {
+			r.wake(r.Parent.Name)
+		}
+	case (!reserved || p.WriteInitialCounts) && !equality.Semantic.DeepEqual(wl.Spec.PodSets, p.PodSets):
+		r.update(wl, func(wl *kueue.Workload) {
+			if !reserved {
+				plan.MarkResize(wl)
+			}
+			wl.Generation, wl.Spec.PodSets = wl.Generation+1, p.PodSets
+		})
+	case reserved && !evicted && !p.Active && p.Resize != "":
+		r.Pauses++
+		r.update(wl, unset(kueue.WorkloadOnHold))
+	case !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, p.Reclaimable):
+		r.update(wl, func(wl *kueue.Workload) { wl.Status.ReclaimablePods = p.Reclaimable })
+	case reserved && evicted && !p.Active:
+		r.clearAdmission(wl, r.Record)
+	case workload.IsOnHold(wl) && !p.StaysOnHold:
+		r.update(wl, unset(kueue.WorkloadQuotaReservedReasonPendingEvaluation))
+	}
+}
