@@ -2,9 +2,11 @@ package tekton
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
@@ -19,12 +21,26 @@ const (
 
 // ParseReservation ignores letter case and surrounding space.
 func ParseReservation(value string) (Reservation, error) {
-	for _, reservation := range []Reservation{AllTasks, LargestTask, OnDemand, RunOnly} {
-		if strings.EqualFold(strings.TrimSpace(value), string(reservation)) {
-			return reservation, nil
+	return parseOneOf(value, AllTasks, LargestTask, OnDemand, Paced, RunOnly)
+}
+
+// ParseStepRequests ignores letter case and surrounding space.
+func ParseStepRequests(value string) (StepRequests, error) {
+	return parseOneOf(value, SumOfSteps, LargestStep)
+}
+
+// ParseOrder ignores letter case and surrounding space.
+func ParseOrder(value string) (Order, error) { return parseOneOf(value, OldestFirst, ShortestFirst) }
+
+func parseOneOf[T ~string](value string, choices ...T) (T, error) {
+	var names []string
+	for _, choice := range choices {
+		if strings.EqualFold(strings.TrimSpace(value), string(choice)) {
+			return choice, nil
 		}
+		names = append(names, string(choice))
 	}
-	return "", fmt.Errorf("must be %s, %s, %s or %s", AllTasks, LargestTask, OnDemand, RunOnly)
+	return "", fmt.Errorf("must be %s or %s", strings.Join(names[:len(names)-1], ", "), names[len(names)-1])
 }
 
 // ValidateConfiguration checks integrations.pipelineRun, which may be nil.
@@ -35,6 +51,20 @@ func ValidateConfiguration(config *configapi.PipelineRunIntegration, path *field
 	var errs field.ErrorList
 	if _, err := ParseReservation(config.Reservation); err != nil && config.Reservation != "" {
 		errs = append(errs, field.Invalid(path.Child("reservation"), config.Reservation, err.Error()))
+	}
+	if _, err := ParseStepRequests(config.StepRequests); err != nil && config.StepRequests != "" {
+		errs = append(errs, field.Invalid(path.Child("stepRequests"), config.StepRequests, err.Error()))
+	}
+	if _, err := ParseOrder(config.Order); err != nil && config.Order != "" {
+		errs = append(errs, field.Invalid(path.Child("order"), config.Order, err.Error()))
+	}
+	for name, amount := range config.DefaultTaskRequests {
+		switch path := path.Child("defaultTaskRequests").Key(string(name)); {
+		case !slices.Contains([]corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}, name):
+			errs = append(errs, field.Invalid(path, name, "is not a resource that every Pod uses; name cpu, memory or ephemeral-storage"))
+		case amount.Sign() < 0:
+			errs = append(errs, field.Invalid(path, amount.String(), "must not be negative; leave it out to charge none"))
+		}
 	}
 	if timeout := config.DrainTimeout; timeout != nil && timeout.Duration < 0 {
 		errs = append(errs, field.Invalid(path.Child("drainTimeout"), timeout.Duration.String(), "must not be negative; leave it out to let running tasks finish"))

@@ -51,6 +51,8 @@ const WaitingCondition = "PipelineRunWaiting"
 const (
 	// ReservationAnnotation names what admission asks for. On the run's Workload it records what was applied.
 	ReservationAnnotation = "kueue.x-k8s.io/reservation"
+	// StepRequestsAnnotation says what a task's Pod asks for. It may also be on the run's Pipeline. On the Workload it records what was applied.
+	StepRequestsAnnotation = "kueue.x-k8s.io/step-requests"
 	// MaxParallelAnnotation has the form "task=N,...", and caps how many members of a matrix run at once.
 	MaxParallelAnnotation = "kueue.x-k8s.io/max-parallel"
 	// InterruptibleTasksAnnotation lists task names, or is "*".
@@ -66,11 +68,33 @@ type Reservation string
 
 // The values of ReservationAnnotation.
 const (
+	Paced       Reservation = "Paced"
 	AllTasks    Reservation = "AllTasks"
 	LargestTask Reservation = "LargestTask"
 	OnDemand    Reservation = "OnDemand"
 	RunOnly     Reservation = "RunOnly"
 )
+
+// StepRequests says what a task's Pod asks for, of its steps' requests.
+type StepRequests string
+
+// The values of StepRequestsAnnotation.
+const (
+	SumOfSteps  StepRequests = "Sum"
+	LargestStep StepRequests = "Largest"
+)
+
+// Order says which of the runs of one priority starts first.
+type Order string
+
+// The values of integrations.pipelineRun.order.
+const (
+	OldestFirst   Order = "OldestFirst"
+	ShortestFirst Order = "ShortestFirst"
+)
+
+// HistoryConfigMap is in Kueue's namespace, and holds the durations of earlier runs' tasks.
+const HistoryConfigMap = "kueue-pipelinerun-history"
 
 // The admission policies that hold a run's children. Each has a binding of the same name.
 const (

@@ -21,6 +21,12 @@ kueue:
     overrides:
       featureGates:
         PartialPreemption: true
+      integrations:
+        pipelineRun:
+          # Pacing lets a task wait for quota, which should not use up its run's timeout.
+          timeoutExcludesWait: true
+          # Charged for a task that requests nothing, so that such runs are paced too.
+          defaultTaskRequests: {cpu: 500m, memory: 1Gi}
       # A replica notices the end of a lease only when it next tries. With Kueue's 2s, that takes up to 9 seconds.
       leaderElection:
         retryPeriod: 500ms
@@ -38,8 +44,9 @@ queues:
   name: pipelines
   # Each gets a LocalQueue. They must exist, and Kueue's own namespace cannot be one.
   namespaces: [default]
-  # How many runs may hold quota at once. null means no limit.
-  maxRuns: 10
+  # How many runs may hold quota at once. null means no limit. "auto" keeps the limit of a queue that exists.
+  # A new queue then gets none if every run is paced, and otherwise a limit of 10.
+  maxRuns: auto
   # Must cover every resource that the tasks request.
   quota:
     cpu: "8"

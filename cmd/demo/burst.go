@@ -32,7 +32,7 @@ import (
 const (
 	namespace = "default"
 	queueName = "demo"
-	// runLimit paces a pipeline that requests nothing.
+	// runLimit is only for a pipeline that requests nothing, which cannot be paced by its requests.
 	runLimit = 4
 
 	pollInterval = 250 * time.Millisecond
@@ -103,8 +103,10 @@ func (b *burst) openQueue(ctx context.Context) error {
 	}
 	fmt.Printf("Kueue sized a run at %d task PodSets, which request %s.\n", len(workloads.Items[0].Spec.PodSets)-1, describe(largest))
 
-	b.quota = utilresource.MergeResourceListKeepFirst(largest, corev1.ResourceList{tekton.RunResource: *resource.NewQuantity(runLimit, resource.DecimalSI)})
-	fmt.Printf("The queue's quota is %s.\nThat is the sum of one run's tasks. Runs take it as they need it, so several can share it.\n\n", describe(b.quota))
+	if b.quota = largest; largest.Cpu().IsZero() {
+		b.quota = utilresource.MergeResourceListKeepFirst(largest, corev1.ResourceList{tekton.RunResource: *resource.NewQuantity(runLimit, resource.DecimalSI)})
+	}
+	fmt.Printf("The queue's quota is %s.\nThat is the sum of one run's tasks. Runs start as fast as it can serve them, and take it task by task.\n\n", describe(b.quota))
 	group := kueue.ResourceGroup{CoveredResources: slices.Sorted(maps.Keys(b.quota)), Flavors: []kueue.FlavorQuotas{{Name: queueName}}}
 	for _, name := range group.CoveredResources {
 		group.Flavors[0].Resources = append(group.Flavors[0].Resources, kueue.ResourceQuota{Name: name, NominalQuota: b.quota[name]})

@@ -35,3 +35,8 @@ replacements:
   - select: {kind: ConfigMap, name: kueue-manager-config}
     fieldPaths: ['data.controller_manager_config\.yaml.leaderElection.retryPeriod']
     options: {create: true}
+- source: {kind: Settings, fieldPath: pipelineRun}
+  targets:
+  - select: {kind: ConfigMap, name: kueue-manager-config}
+    fieldPaths: ['data.controller_manager_config\.yaml.integrations.pipelineRun']
+    options: {create: true}

@@ -9,3 +9,6 @@ framework: tekton.dev/pipelinerun
 featureGates:
   PartialPreemption: true
 retryPeriod: 500ms
+pipelineRun:
+  timeoutExcludesWait: true
+  defaultTaskRequests: {cpu: 500m, memory: 1Gi}

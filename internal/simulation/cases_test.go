@@ -38,8 +38,8 @@ func chain(name, queue string, cpus ...int64) Work {
 	return work
 }
 
-func jobs(queue string, requests corev1.ResourceList) Stream {
-	return Stream{Work: Work{Name: "jobs", Queue: queue, At: second, Requests: requests, Duration: 5 * second}, Every: 2 * second, Until: 200 * second}
+func otherJobs() Stream {
+	return Stream{Work: Work{Name: "jobs", Queue: "other", At: second, Requests: amounts(1, 0), Duration: 5 * second}, Every: 2 * second, Until: 200 * second}
 }
 
 func play(t *testing.T, scenario *Scenario) map[string]*Record {
@@ -82,13 +82,13 @@ func TestAClaimHoldsBackOnlyWhatItNeeds(t *testing.T) {
 
 func TestNominalQuotaComesBeforeAge(t *testing.T) {
 	got := play(t, &Scenario{
-		Queues: []kueue.ClusterQueue{*queueOf("own", 1).Obj(), *queueOf("other", 3).Obj()}, Work: []Work{chain("old", "own", 1, 4)}, Streams: []Stream{jobs("other", amounts(1, 0))},
+		Queues: []kueue.ClusterQueue{*queueOf("own", 1).Obj(), *queueOf("other", 3).Obj()}, Work: []Work{chain("old", "own", 1, 4)}, Streams: []Stream{otherJobs()},
 	})
 	gomega.NewWithT(t).Expect(got["old"].Ended).To(gomega.BeNumerically(">", 200*second))
 }
 
 func TestNominalQuotaComesBeforePriority(t *testing.T) {
-	stream := jobs("other", amounts(1, 0))
+	stream := otherJobs()
 	stream.Priority = 100
 	got := play(t, &Scenario{Queues: []kueue.ClusterQueue{*queueOf("own", 4).Obj(), *queueOf("other", 0).Obj()}, Work: []Work{chain("old", "own", 1, 4)}, Streams: []Stream{stream}})
 	gomega.NewWithT(t).Expect(got["old"]).To(endsBy(16*second + claims.Patience))
@@ -113,7 +113,7 @@ func TestFairSharingComesBeforeAge(t *testing.T) {
 func TestATaskAboveItsFairShareIsNotPreemptedForEver(t *testing.T) {
 	old := chain("old", "own", 1, 4)
 	old.Tasks[1].Interruptible = true
-	got := play(t, &Scenario{FairSharing: true, Queues: borrowers(kueue.PreemptionPolicyAny), Work: []Work{old}, Streams: []Stream{jobs("other", amounts(1, 0))}})
+	got := play(t, &Scenario{FairSharing: true, Queues: borrowers(kueue.PreemptionPolicyAny), Work: []Work{old}, Streams: []Stream{otherJobs()}})
 	gomega.NewWithT(t).Expect(got["old"]).To(endsBy(16*second + claims.Patience))
 }
 
@@ -156,4 +156,16 @@ func TestAnInterruptedTaskPreemptsLowerPrioritiesToBorrow(t *testing.T) {
 	g := gomega.NewWithT(t)
 	g.Expect(got["release"]).To(endsBy(11 * second))
 	g.Expect(got["nightly"].Pauses).To(gomega.Equal(1))
+}
+
+func TestTheTaskOfAChildIsNotPreemptedForEver(t *testing.T) {
+	child := chain("", "", 1, 4)
+	child.Tasks[1].Interruptible = true
+	parent := Work{Name: "parent", Queue: "own", Reservation: tekton.OnDemand, Tasks: []Task{{Name: "child", Child: &child}}}
+	// Which of a parent and its child ranks first goes by their UIDs, so an older run that waits for an approval makes sure.
+	approval := Work{Name: "approval", Queue: "own", Reservation: tekton.OnDemand, Tasks: []Task{{Name: "approve", Duration: 300 * second}}}
+	stream := otherJobs()
+	parent.At, stream.At = second, 2*second
+	got := play(t, &Scenario{FairSharing: true, Queues: borrowers(kueue.PreemptionPolicyAny), Work: []Work{approval, parent}, Streams: []Stream{stream}})
+	gomega.NewWithT(t).Expect(got["parent"]).To(endsBy(18*second + claims.Patience))
 }

@@ -58,7 +58,7 @@ func (p *pipeline) isDone(name string) bool {
 func (p *pipeline) advance() time.Duration {
 	run, isAdmitted := p.state.Run, plan.Admitted(p.workloads[p.Name])
 	if run.IsPending() {
-		if !isAdmitted {
+		if !isAdmitted && !p.QueuesPods {
 			return Never
 		}
 		p.Started, run.Spec.Status, run.Status.PipelineSpec = p.now, "", &tektonv1.PipelineSpec{}
@@ -135,7 +135,9 @@ func (p *pipeline) advancePods() time.Duration {
 			return false
 		}
 		if m.attempt.Ended, m.attempt.Succeeded = p.now, pod.DeletionTimestamp == nil; m.attempt.Succeeded {
-			p.state.TaskRuns[index].Status.Conditions = []apis.Condition{{
+			status := &p.state.TaskRuns[index].Status
+			status.StartTime, status.CompletionTime = new(metav1.NewTime(start.Add(m.attempt.Started))), new(metav1.NewTime(p.clock.Now()))
+			status.Conditions = []apis.Condition{{
 				Type: apis.ConditionSucceeded, Status: corev1.ConditionTrue, LastTransitionTime: apis.VolatileTime{Inner: metav1.NewTime(p.clock.Now())},
 			}}
 		} else {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/internal/forecast"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/features"
 )
@@ -45,6 +47,9 @@ type world struct {
 	now   time.Duration
 	// active has the work that has not ended, in the order of submission.
 	active []*entry
+
+	shortestFirst bool
+	history       forecast.History
 }
 
 // Play returns what happens in the scenario. It fails if a run's Pods exceed its quota, if a write is not valid, or if something loops.
@@ -54,7 +59,10 @@ func Play(ctx context.Context, scenario *Scenario) (*Result, error) {
 		return nil, errors.New("a simulation needs the feature gate PartialPreemption")
 	}
 	ctx = logr.NewContext(ctx, logr.Discard())
-	w := &world{clock: clocktesting.NewFakeClock(start)}
+	w := &world{clock: clocktesting.NewFakeClock(start), shortestFirst: scenario.ShortestFirst, history: forecast.History{}}
+	for pipeline, durations := range scenario.History {
+		w.history.Learn(&forecast.Lesson{Key: forecast.Key{Pipeline: pipeline}, At: start, Tasks: slices.Collect(maps.Keys(durations)), Durations: durations})
+	}
 	var err error
 	if w.manager, err = newManager(ctx, &store{
 		clock: w.clock, workloads: map[string]*kueue.Workload{}, clusterQueues: map[string]*kueue.ClusterQueue{}, localQueues: map[string]*kueue.LocalQueue{},
@@ -91,12 +99,21 @@ func (w *world) tick(ctx context.Context, scenario *Scenario) (time.Duration, er
 			return Never, err
 		}
 	}
-	if at := w.scheduler.Arbitrate(ctx); !at.IsZero() {
-		next = sooner(next, at.Sub(start))
+	for _, at := range []time.Time{w.scheduler.Arbitrate(ctx), w.scheduler.Pace()} {
+		if !at.IsZero() {
+			next = sooner(next, at.Sub(start))
+		}
 	}
 	w.requeue(ctx)
 	if err := w.settle(ctx); err != nil {
 		return Never, err
+	}
+	// The Workloads that pacing has just held back are due again at a time that it did not know before.
+	if at := w.scheduler.Pace(); !at.IsZero() {
+		next = sooner(next, at.Sub(start))
+	}
+	if w.requeue(ctx) > 0 {
+		next = w.now + time.Second
 	}
 	if w.moves != moves {
 		next = w.now + time.Second
@@ -154,17 +171,21 @@ func (w *world) waitingCopies(stream string) (count int) {
 
 func (w *world) submit(work Work, parent *Record) *Record {
 	e := &entry{Record: &Record{Work: work, Parent: parent, Started: Never, Ended: Never}, due: w.now}
-	if len(work.Tasks) == 0 {
+	switch {
+	case len(work.Tasks) == 0:
 		e.player = newJob(w, e.Record)
-	} else {
+	case work.QueuesPods:
+		e.player = &podRun{newPipeline(w, e.Record)}
+	default:
 		e.player = newRun(w, e.Record)
 	}
 	w.Work, w.active = append(w.Work, e.Record), append(w.active, e)
 	return e.Record
 }
 
-// wake goes by the name of a Workload, which is that of its work.
+// wake goes by the name of a Workload, which is that of its work or of one of its Pods.
 func (w *world) wake(name string) {
+	name, _, _ = strings.Cut(name, podSeparator)
 	if i := slices.IndexFunc(w.active, func(e *entry) bool { return e.Name == name }); i >= 0 {
 		w.active[i].due = w.now
 	}
@@ -188,6 +209,9 @@ func (w *world) settle(ctx context.Context) error {
 		for _, e := range slices.Clone(w.active) {
 			if e.due == Never || e.due > w.now {
 				continue
+			}
+			if w.invalid != nil {
+				return w.invalid
 			}
 			due, err := e.player.step(ctx)
 			if err != nil {

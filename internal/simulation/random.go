@@ -39,7 +39,7 @@ func Random(seed uint64) *Scenario {
 		small := Work{Name: fmt.Sprint("stream", i), Queue: g.Queues[g.IntN(len(g.Queues))].Name, At: g.seconds(6, 8), Requests: amounts(1, g.Int64N(2)), Duration: g.seconds(5, 8)}
 		if g.chance(2) {
 			small.Tasks = []Task{{Name: "small", Pods: pick[int32](g, 1, 1, 3), Requests: small.Requests, Duration: small.Duration}}
-			small.Requests, small.Reservation = nil, pick(g, tekton.LargestTask, tekton.OnDemand)
+			small.Requests, small.Reservation = nil, pick(g, tekton.LargestTask, tekton.OnDemand, tekton.Paced)
 		}
 		g.Streams = append(g.Streams, Stream{Work: small, Every: g.seconds(2, 3), Until: 80 * time.Second})
 	}
@@ -125,7 +125,7 @@ func (g *generator) addQueues() {
 func (g *generator) run(queue *kueue.ClusterQueue, depth int) Work {
 	limits, flavor := diagnosis.Queue{Cluster: queue, ClusterQueues: g.Queues, Cohorts: g.Cohorts}, pick(g, g.flavors...)
 	cpu, memory := new(limits.Capacity(flavor, corev1.ResourceCPU)).Value(), new(limits.Capacity(flavor, corev1.ResourceMemory)).Value()
-	work := Work{Reservation: pick(g, tekton.LargestTask, tekton.LargestTask, tekton.OnDemand, tekton.OnDemand)}
+	work := Work{Reservation: pick(g, tekton.LargestTask, tekton.OnDemand, tekton.Paced, tekton.Paced)}
 	if g.chance(4) {
 		work.Requests, cpu, memory = amounts(1, 1), cpu-1, memory-1
 	}

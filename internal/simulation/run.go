@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,16 +10,20 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/forecast"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/controller/topup"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/fork/pkg/scheduler/claims"
 	"sigs.k8s.io/kueue/pkg/podset"
 	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
 	"sigs.k8s.io/kueue/pkg/workload"
@@ -44,17 +49,31 @@ func newRun(w *world, record *Record) *run {
 		}
 	}
 	sizing.Reserve(podSets, tasks, record.Reservation)
-	r.state.Reservation = record.Reservation
+	if record.Reservation == tekton.RunOnly {
+		podSets = podSets[:taskquota.FirstTask]
+	}
+	s := &r.state
+	s.Reservation, s.Graph, s.ShortestFirst, s.Durations = record.Reservation, sizing.Graph(tasks), w.shortestFirst, w.history.Of(r.key(), w.clock.Now())
 	r.observeQueue(nil)
-	sizing.SetRunSlot(&podSets[0], r.state.WantsSlot)
-	wl := workloadOf(&record.Work, podSets)
+	s.Sized = podSets
+	sized := plan.Size(s)
+	s.Sized = nil
+	wl := workloadOf(&record.Work, sized.PodSets)
+	if sized.Pace != nil {
+		w.invalid = cmp.Or(w.invalid, hints.SetPace(wl, sized.Pace))
+	}
 	wl.Spec.OwnTopUps, wl.Spec.FinalRequests = new(true), new(true)
 	if record.Parent != nil {
 		wl.Spec.QueuedAt = hints.QueuedAt(w.workloads[record.Parent.Name])
+	} else if sized.Delay > 0 {
+		wl.Spec.QueuedAt = new(metav1.NewTime(w.clock.Now().Add(sized.Delay)))
+		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.OwnPlaceAnnotation, "true")
 	}
 	w.create(wl)
 	return r
 }
+
+func (r *run) key() forecast.Key { return forecast.Key{Pipeline: cmp.Or(r.Pipeline, r.Name)} }
 
 func (r *run) observeQueue(admission *kueue.Admission) {
 	var name kueue.ClusterQueueReference
@@ -66,11 +85,15 @@ func (r *run) observeQueue(admission *kueue.Admission) {
 	queue := r.clusterQueues[string(name)]
 	r.state.WantsSlot = queue != nil && diagnosis.Covers(queue, tekton.RunResource) && r.Parent == nil
 	r.state.CountsPods = queue != nil && diagnosis.Covers(queue, corev1.ResourcePods)
+	if r.state.FirstFlavors = nil; queue != nil {
+		r.state.FirstFlavors = plan.FirstFlavors(queue)
+	}
 }
 
 func (r *run) observe(ctx context.Context) (err error) {
 	s, wl := &r.state, r.workloads[r.Name]
 	s.Now, s.Workload, s.TopUps, s.Placements, s.Queue, s.Demand = r.clock.Now(), wl, nil, nil, nil, r.queues.Demands.Of(client.ObjectKeyFromObject(wl))
+	s.Durations, s.OthersWait = r.history.Of(r.key(), s.Now), r.Reservation == tekton.Paced && plan.Admitted(wl) && claims.WaitsAhead(r.queues.Continuing(), wl)
 	r.observeQueue(wl.Status.Admission)
 	for _, name := range r.topUps {
 		if topUp := r.workloads[name]; topUp != nil {
@@ -99,6 +122,11 @@ func (r *run) step(ctx context.Context) (time.Duration, error) {
 	if p.Stuck != "" || len(p.Cancel) > 0 {
 		return Never, fmt.Errorf("the plan cancels %d TaskRuns, and is stuck with %q", len(p.Cancel), p.Stuck)
 	}
+	if wl := r.state.Workload; p.MeanPods != nil {
+		r.queues.Estimates.Set(wl, p.MeanPods)
+	} else {
+		r.queues.Estimates.Forget(wl.UID)
+	}
 	for _, topUp := range p.Drop {
 		r.remove(topUp.Name)
 	}
@@ -126,7 +154,7 @@ func (r *run) step(ctx context.Context) (time.Duration, error) {
 func (r *run) checkQuota() error {
 	var used corev1.ResourceList
 	for i := range r.state.TaskPods {
-		if pod := &r.state.TaskPods[i]; plan.IsLive(pod) {
+		if pod := &r.state.TaskPods[i]; plan.IsLive(pod) && r.Reservation != tekton.RunOnly {
 			used = utilresource.MergeResourceListKeepSum(used, pod.Spec.Containers[0].Resources.Requests)
 		}
 	}
@@ -150,6 +178,7 @@ func (r *run) syncWorkload(p *plan.Plan) {
 		r.update(wl, func(wl *kueue.Workload) { wl.Status.Admission = p.Admission })
 	case p.Ended:
 		r.Ended = r.now
+		r.history.Learn(new(plan.LessonOf(&r.state, r.key())))
 		if r.remove(r.Name); r.Parent != nil {
 			r.wake(r.Parent.Name)
 		}

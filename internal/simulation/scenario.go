@@ -9,11 +9,14 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/forecast"
 )
 
 // Scenario is a cluster and the work that it gets. All times count from the start.
 type Scenario struct {
-	FairSharing bool
+	FairSharing, ShortestFirst bool
+	// History is what earlier runs have shown, by Work.Pipeline. The runs of the scenario add to a copy.
+	History map[string]forecast.Durations
 	// The flavors of the queues are made for them, and each ClusterQueue gets a LocalQueue of the same name.
 	Queues  []kueue.ClusterQueue
 	Cohorts []kueue.Cohort
@@ -35,7 +38,11 @@ type Work struct {
 	// Duration is that of a job.
 	Duration    time.Duration
 	Reservation tekton.Reservation
-	Tasks       []Task
+	// Pipeline is the same for runs that learn from each other. It may be empty.
+	Pipeline string
+	// QueuesPods says that the run starts at once, and that each Pod has a Workload of its own, as under Kueue's Pod integration.
+	QueuesPods bool
+	Tasks      []Task
 }
 
 // Task is a pipeline task. With no Pods it is a child pipeline if it has one, and otherwise a custom task.

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -51,7 +52,11 @@ func (s *store) create(wl *kueue.Workload) {
 
 func (s *store) put(wl *kueue.Workload) {
 	before := s.workloads[wl.Name]
-	if errs := elastic.Validate(wl, before); len(errs) > 0 && s.invalid == nil {
+	errs := elastic.Validate(wl, before)
+	if admission := wl.Status.Admission; admission != nil && len(admission.PodSetAssignments) != len(wl.Spec.PodSets) {
+		errs = append(errs, field.Invalid(field.NewPath("status", "admission"), admission, "must have an assignment for each PodSet"))
+	}
+	if len(errs) > 0 && s.invalid == nil {
 		s.invalid = fmt.Errorf("the Workload %s is not valid: %w", wl.Name, errs.ToAggregate())
 	}
 	if s.version++; before == nil || before.Status.Admission != nil || wl.Status.Admission != nil || elastic.OwnsTopUps(wl) || elastic.IsTopUp(wl) {

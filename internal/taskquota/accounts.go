@@ -22,7 +22,7 @@ type account struct {
 	remaining int32
 	// moves says that the held count can change, and free that the task's Pods need no quota.
 	moves, free bool
-	// folded says that a top-up is being added, so that the stored Workload does not show the quota or its flavor yet.
+	// folded says that quota is being added, so that the stored Workload does not show the quota or its flavor yet.
 	folded bool
 	// stopped says that no further Pod may start under this quota, which goes back as it falls idle.
 	stopped bool

@@ -27,7 +27,7 @@ func (d *decision) kept(a *account) int32 {
 	switch {
 	case !a.moves:
 		return held
-	case d.Starved || d.Rests || d.Yields || a.stopped || d.Requeues || !elasticity.Admitted(d.Workload):
+	case d.Starved || d.Rests || d.ReservesNothing && !d.Expects || d.Yields || a.stopped || d.Requeues || !elasticity.Admitted(d.Workload):
 		// Two workflows that each kept idle what the other waits for would wait for ever.
 		return min(held, a.inUse())
 	case a.FoldedTopUp != nil:
@@ -107,7 +107,7 @@ func (d *decision) reclaim() {
 	// Reporting a task that held no quota frees none, so it is put off until the workflow is about to queue again.
 	freesNothing := d.next != nil && elasticity.Admitted(d.Workload) && !d.Requeues &&
 		!slices.ContainsFunc(accounts, func(a *account) bool { return !a.free && d.need(a) < a.usable() })
-	if awaitsAdmission || freesNothing {
+	if awaitsAdmission || freesNothing || d.Expects {
 		d.Reclaimable = d.Workload.Status.ReclaimablePods
 	}
 }

@@ -19,8 +19,8 @@ import (
 // quota, as its guests. There is only one sponsor, so no record of the guests is needed: they are the Pods that exceed their own task's quota.
 
 // cost returns what one Pod of the task is charged.
-func (d *decision) cost(a *account) map[corev1.ResourceName]int64 {
-	cost := map[corev1.ResourceName]int64{}
+func (d *decision) cost(a *account) amounts {
+	cost := amounts{}
 	for name, quantity := range Requests(a.PodSet) {
 		cost[name] = resources.ResourceValue(name, quantity)
 	}
@@ -69,17 +69,21 @@ func (d *decision) canSponsor(a *account) bool {
 }
 
 func (d *decision) isPlacedLikeSponsor(a *account) bool {
-	own, sponsors := a.PodSet.Template.Spec, d.sponsor.PodSet.Template.Spec
-	own.Containers, sponsors.Containers = nil, nil
+	return isPlacedAlike(a, d.sponsor) && (a.Held() == 0 && !Grouped(a.PodSet) || elasticity.SameFlavors(a.Flavors, d.sponsor.Flavors))
+}
+
+// isPlacedAlike reports whether quota that suits one task suits the other.
+func isPlacedAlike(a, b *account) bool {
+	x, y := a.PodSet.Template.Spec, b.PodSet.Template.Spec
+	x.Containers, y.Containers = nil, nil
 	// A RuntimeClass's overhead is charged for each Pod, and is in no template.
-	return own.RuntimeClassName == nil && equality.Semantic.DeepEqual(own, sponsors) &&
-		(a.Held() == 0 && !Grouped(a.PodSet) || elasticity.SameFlavors(a.Flavors, d.sponsor.Flavors))
+	return x.RuntimeClassName == nil && equality.Semantic.DeepEqual(x, y)
 }
 
 // assignSponsorsQuota lets waiting tasks become guests, earliest task first, until the sponsor needs its quota or has finished.
 func (d *decision) assignSponsorsQuota() {
 	sponsor := d.sponsor
-	if sponsor == nil || sponsor.stopped || len(sponsor.waiting) > 0 || sponsor.task.Need(sponsor.PodSet.Count) == 0 || elastic.Shrinking(d.Workload) {
+	if sponsor == nil || d.ReservesNothing || sponsor.stopped || len(sponsor.waiting) > 0 || sponsor.task.Need(sponsor.PodSet.Count) == 0 || elastic.Shrinking(d.Workload) {
 		return
 	}
 	// The tasks that run first are the last to be shrunk.

@@ -112,6 +112,12 @@ type Request struct {
 	Rests, Yields bool
 	// Stops has the resources under which no further Pod may start without a new top-up.
 	Stops []resources.FlavorResource
+	// ReservesNothing says that the workflow keeps no quota for a task that is not ready.
+	ReservesNothing bool
+	// Expects says that a task is about to become ready. Until it has, the workflow neither gives quota back nor asks for more.
+	Expects bool
+	// HandOverFlavors has, for each resource, the flavor under which one task may pass its quota on to another. It may be nil.
+	HandOverFlavors map[corev1.ResourceName]kueue.ResourceFlavorReference
 }
 
 // Grant lets a member start. Task and Payer are positions of PodSets: the member's own, and the one whose quota it uses.
@@ -166,7 +172,7 @@ type decision struct {
 	sponsor  *account
 	// guests is what the Pods that run under the sponsor's quota request together.
 	guests map[corev1.ResourceName]int64
-	// mayGrow says that top-ups may be made and folded, and folds that one is being folded.
+	// mayGrow says that top-ups may be made and folded, and folds that a task is gaining quota.
 	mayGrow, folds bool
 }
 
@@ -182,6 +188,7 @@ func Decide(r *Request) Result {
 		if r.MayStart {
 			d.assignOwnQuota()
 			d.assignSponsorsQuota()
+			d.handOver()
 		}
 	}
 	d.syncTopUps()

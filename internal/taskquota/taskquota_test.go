@@ -8,9 +8,11 @@ import (
 
 	"github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/resources"
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 )
 
@@ -87,4 +89,54 @@ func TestNoWorkflowEngineIsImported(t *testing.T) {
 	g.Expect(err).NotTo(gomega.HaveOccurred())
 	g.Expect(string(imports)).To(gomega.ContainSubstring("/pkg/elastic"))
 	g.Expect(string(imports)).NotTo(gomega.ContainSubstring("tekton"))
+}
+
+func TestHandOver(t *testing.T) {
+	type flavors = map[corev1.ResourceName]kueue.ResourceFlavorReference
+	spot, done := flavors{corev1.ResourceCPU: "spot"}, Task{Complete: true}
+	for name, tc := range map[string]struct {
+		edit func(*Request)
+		// held has the counts of the small and the large task, or is nil if the admission stays.
+		held       []int32
+		asks, back bool
+	}{
+		"the next tasks get what fits, in one write": {edit: func(*Request) {}, held: []int32{2, 0}},
+		"what is left over goes back":                {edit: func(r *Request) { r.Tasks["small"] = ready("a") }, held: []int32{1, 0}},
+		"not on a flavor that the queue lists later": {edit: func(r *Request) { r.HandOverFlavors = flavors{corev1.ResourceCPU: "first"} }, asks: true, back: true},
+		"not under a claim": {
+			edit: func(r *Request) { r.Stops = []resources.FlavorResource{{Flavor: "spot", Resource: corev1.ResourceCPU}} }, asks: true, back: true,
+		},
+		"not to a task that selects other nodes": {
+			edit: func(r *Request) { r.Workload.Spec.PodSets[1].Template.Spec.NodeSelector = map[string]string{"a": "b"} }, asks: true, back: true,
+		},
+		"not where the Configuration charges something else": {
+			edit: func(r *Request) {
+				r.Workload.Status.Admission.PodSetAssignments[2].ResourceUsage["credits"] = resource.MustParse("1")
+			}, asks: true, back: true,
+		},
+		"nothing moves while a task is about to become ready": {edit: func(r *Request) { r.Expects = true }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := gomega.NewWithT(t)
+			r := &Request{
+				Now: now, Workload: admitted(1), Tasks: map[kueue.PodSetReference]Task{"small": ready("a", "b", "c"), "large": done},
+				MayStart: true, ReservesNothing: true, HandOverFlavors: spot,
+			}
+			tc.edit(r)
+			result := Decide(r)
+			g.Expect(result.Grants).To(gomega.BeEmpty())
+			g.Expect([]bool{len(result.Ask) > 0, len(result.Reclaimable) > 0}).To(gomega.Equal([]bool{tc.asks, tc.back}))
+			if g.Expect(result.Admission != nil).To(gomega.Equal(tc.held != nil)); tc.held == nil {
+				return
+			}
+			next := r.Workload.DeepCopy()
+			next.Status.Admission = result.Admission
+			g.Expect([]int32{*result.Admission.PodSetAssignments[1].Count, *result.Admission.PodSetAssignments[2].Count}).To(gomega.Equal(tc.held))
+			g.Expect(elastic.Validate(next, r.Workload)).To(gomega.BeEmpty())
+			r.Workload.Status.ReclaimablePods = []kueue.ReclaimablePod{{Name: "large", Count: 1}}
+			g.Expect(elastic.Validate(next, r.Workload)).NotTo(gomega.BeEmpty(), "quota that has gone back cannot be handed over")
+			r.Workload = next
+			g.Expect(Decide(r).Grants).To(gomega.HaveLen(int(tc.held[0])))
+		})
+	}
 }

@@ -1,6 +1,7 @@
 package taskquota
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -79,7 +80,7 @@ func (d *decision) syncTopUps() {
 		}
 		need := d.needOfTopUp(a)
 		switch action := elasticity.DecideTopUp(d.Workload, a.topUp, need); {
-		case action == elasticity.Create:
+		case action == elasticity.Create && !d.Expects:
 			d.Ask = append(d.Ask, elastic.NewTopUp(d.Workload, a.PodSet, need.Pods, a.purpose(), need.Flavors))
 		case action == elasticity.Leave && a.topUp != nil:
 			kept.Insert(a.topUp)
@@ -121,7 +122,7 @@ func (d *decision) noteWait(a *account) {
 	cause := refusal(a.topUp)
 	if a.lacking() == 0 {
 		// The top-up is for a guest that runs already, so it is the sponsor that waits.
-		a = d.sponsor
+		a, cause = d.sponsor, fmt.Sprintf("task %q is using the quota that was reserved for it, and has found no other", a.PodSet.Name)
 	}
 	if task := string(a.PodSet.Name); !slices.ContainsFunc(d.Waits, func(wait Wait) bool { return wait.Task == task }) {
 		d.Waits = append(d.Waits, Wait{Task: task, Pods: a.lacking(), Requests: Requests(a.PodSet), Cause: cause})

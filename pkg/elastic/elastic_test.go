@@ -2,7 +2,9 @@ package elastic
 
 import (
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/onsi/gomega"
@@ -108,4 +110,50 @@ func TestValidate(t *testing.T) {
 			gomega.NewWithT(t).Expect(Validate(wl, old).ToAggregate()).To(gomega.MatchError(gomega.ContainSubstring(want)))
 		})
 	}
+}
+
+func TestOnlyACountThatHoldsNothingMayRise(t *testing.T) {
+	for name, tc := range map[string]struct {
+		edit    func(*kueue.Workload)
+		allowed bool
+	}{
+		"with an initial count":    {func(*kueue.Workload) {}, true},
+		"with none":                {func(wl *kueue.Workload) { wl.Spec.PodSets[0].InitialCount = nil }, false},
+		"where all of it is held":  {func(wl *kueue.Workload) { wl.Status.Admission.PodSetAssignments[0].Count = nil }, false},
+		"once Pods have gone back": {func(wl *kueue.Workload) { wl.Status.ReclaimablePods = []kueue.ReclaimablePod{{Name: "main", Count: 1}} }, false},
+	} {
+		old, h := holding(10)
+		h.PodSet.InitialCount = new(int32(0))
+		tc.edit(old)
+		wl := old.DeepCopy()
+		wl.Spec.PodSets[0].Count = 20
+		allowed := PodSetsToCompare(wl, old)[0].Count == 20
+		gomega.NewWithT(t).Expect(allowed).To(gomega.Equal(tc.allowed), name)
+	}
+}
+
+func TestTheTasksOfABusyQueueShareAnUpdate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := gomega.NewWithT(t)
+		var updates TaskUpdates
+		var count atomic.Int32
+		notified := func(old, wl *kueue.Workload, seconds int) int32 {
+			for range seconds {
+				updates.Pass(old, wl, time.Now(), func(_, _ *kueue.Workload) { count.Add(1) })
+				time.Sleep(time.Second)
+			}
+			synctest.Wait()
+			return count.Swap(0)
+		}
+		job, _ := holding(1)
+		job.Status.Admission.ClusterQueue = "queue"
+		run := job.DeepCopy()
+		run.Spec.OwnTopUps = new(true)
+		g.Expect(notified(run, run, 60)).To(gomega.BeEquivalentTo(60))
+		g.Expect(notified(run, run, 60)).To(gomega.BeNumerically("~", 6, 1))
+		g.Expect(notified(job, job, 5) + notified(run, nil, 5)).To(gomega.BeNumerically(">=", 10))
+		time.Sleep(time.Minute)
+		count.Store(0)
+		g.Expect(notified(run, run, 5)).To(gomega.BeEquivalentTo(5))
+	})
 }

@@ -181,6 +181,9 @@ func AddSchedulingShape(shape map[string]any, wl *kueue.Workload) {
 	if Continues(wl) {
 		shape["continues"] = true
 	}
+	if hints.IsPaced(wl) {
+		shape["paced"] = true
+	}
 	if avoided := wl.Annotations[elasticapi.AvoidFlavorsAnnotation]; avoided != "" {
 		shape["avoided"] = avoided
 	}

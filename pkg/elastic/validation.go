@@ -2,10 +2,12 @@ package elastic
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
@@ -29,7 +31,7 @@ func Validate(wl, old *kueue.Workload) field.ErrorList {
 			before, existed := holdingNamed(old, assignment.Name)
 			errs = append(errs, validateHolding(h, path)...)
 			if existed {
-				errs = append(errs, validateChange(h, before, path)...)
+				errs = append(errs, validateChange(h, before, path, func() bool { return holdsMore(wl, old) })...)
 			}
 		case assignment.BusyCount != nil || assignment.IdleCount != nil || assignment.ReclaimTargetCount != nil || assignment.ReclaimDeadline != nil || assignment.FoldedTopUp != nil:
 			errs = append(errs, field.Forbidden(path, "busyCount, idleCount, reclaimTargetCount, reclaimDeadline and foldedTopUp need a podSet with downscale or initialCount"))
@@ -120,11 +122,11 @@ func validateHolding(h Holding, path *field.Path) field.ErrorList {
 	return errs
 }
 
-func validateChange(h, before Holding, path *field.Path) field.ErrorList {
+func validateChange(h, before Holding, path *field.Path, holdsMore func() bool) field.ErrorList {
 	var errs field.ErrorList
-	if h.Held() > before.Held() && (h.Held() > h.PodSet.Count || ptr.Equal(h.FoldedTopUp, before.FoldedTopUp)) {
+	if h.Held() > before.Held() && (h.Held() > h.PodSet.Count || ptr.Equal(h.FoldedTopUp, before.FoldedTopUp) && holdsMore()) {
 		errs = append(errs, field.Invalid(path.Child("count"), h.Held(),
-			fmt.Sprintf("may rise only with a new foldedTopUp, and to at most the podSet's count (%d)", h.PodSet.Count)))
+			fmt.Sprintf("may rise only with a new foldedTopUp or with the quota of another podSet, and to at most the podSet's count (%d)", h.PodSet.Count)))
 	}
 	if before.Held() == 0 {
 		return errs
@@ -136,6 +138,29 @@ func validateChange(h, before Holding, path *field.Path) field.ErrorList {
 		errs = append(errs, field.Invalid(path.Child("resourceUsage"), h.ResourceUsage, "must change in proportion to count"))
 	}
 	return errs
+}
+
+// holdsMore reports whether the PodSets together hold more of any flavor's resource than before, or one has gained Pods that are charged nothing.
+func holdsMore(wl, old *kueue.Workload) bool {
+	gained := map[[2]string]resource.Quantity{}
+	for _, h := range Holdings(wl) {
+		before, existed := holdingNamed(old, h.Name)
+		if !existed || h.Held() > before.Held() && len(h.ResourceUsage) == 0 {
+			return true
+		}
+		for name, amount := range scaled(h.ResourceUsage, h.Held(), min(h.Held(), Remaining(wl, h.PodSet))) {
+			key := [2]string{string(h.Flavors[name]), string(name)}
+			amount.Add(gained[key])
+			gained[key] = amount
+		}
+		for name, amount := range scaled(before.ResourceUsage, before.Held(), min(before.Held(), Remaining(old, before.PodSet))) {
+			key := [2]string{string(before.Flavors[name]), string(name)}
+			total := gained[key]
+			total.Sub(amount)
+			gained[key] = total
+		}
+	}
+	return slices.ContainsFunc(slices.Collect(maps.Values(gained)), func(amount resource.Quantity) bool { return amount.Sign() > 0 })
 }
 
 // AdmissionToCompare returns the old admission with the changes that Validate judges, for the check that nothing else has changed.
@@ -153,16 +178,24 @@ func AdmissionToCompare(wl, old *kueue.Workload) *kueue.Admission {
 	return old.Status.Admission
 }
 
-// PodSetsToCompare returns the PodSets that an update must leave as they are while the Workload holds quota. An evicted
-// Workload may change its initial counts: the scheduler sees it as soon as its quota is back, so they must be right by then.
+// PodSetsToCompare returns the PodSets that an update must leave as they are while the Workload holds quota. A PodSet that has an
+// initial count may raise its count, which changes nothing that it holds. An evicted Workload may change its initial
+// counts: the scheduler sees it as soon as its quota is back, so they must be right by then.
 func PodSetsToCompare(wl, old *kueue.Workload) []kueue.PodSet {
-	if len(wl.Spec.PodSets) != len(old.Spec.PodSets) || !meta.IsStatusConditionTrue(old.Status.Conditions, kueue.WorkloadEvicted) {
+	if len(wl.Spec.PodSets) != len(old.Spec.PodSets) || !Is(old) {
 		return old.Spec.PodSets
 	}
-	podSets := slices.Clone(old.Spec.PodSets)
+	podSets, isEvicted := slices.Clone(old.Spec.PodSets), meta.IsStatusConditionTrue(old.Status.Conditions, kueue.WorkloadEvicted)
 	for i := range podSets {
-		if initial := wl.Spec.PodSets[i].InitialCount; initial != nil && podSets[i].InitialCount != nil {
-			podSets[i].InitialCount = initial
+		podSet := &wl.Spec.PodSets[i]
+		if podSet.InitialCount == nil || podSets[i].InitialCount == nil {
+			continue
+		}
+		if isEvicted {
+			podSets[i].InitialCount = podSet.InitialCount
+		}
+		if h, holds := HoldingAt(old, i); holds && h.Count != nil && Remaining(old, h.PodSet) == h.PodSet.Count {
+			podSets[i].Count = max(podSets[i].Count, podSet.Count)
 		}
 	}
 	return podSets

@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"time"
@@ -44,6 +45,9 @@ func (w *WaitMessages) Repeats(wl *kueue.Workload, cause, message string, now ti
 		w.written = lru.New(rememberedWaits)
 	}
 	stored, isCurrent := storedWait(wl)
+	if stored == "" && IsForTask(wl) && w.siblingSaid(wl, cause) {
+		return true
+	}
 	remembered, _ := w.written.Get(wl.UID)
 	last, _ := remembered.(waitMessage)
 	recent := slices.DeleteFunc(append(slices.Clone(last.earlier), waitMessage{cause: last.cause, at: last.at}), func(write waitMessage) bool { return now.Sub(write.at) >= swingPeriod })
@@ -53,6 +57,16 @@ func (w *WaitMessages) Repeats(wl *kueue.Workload, cause, message string, now ti
 	}
 	w.written.Add(wl.UID, waitMessage{cause: cause, message: message, at: now, earlier: recent})
 	return isCurrent && stored == message
+}
+
+// siblingSaid reports whether another of the tasks that became ready with this one has been told the same. It takes note if not.
+func (w *WaitMessages) siblingSaid(topUp *kueue.Workload, cause string) bool {
+	key := fmt.Sprint(ParentOf(topUp).UID, topUp.CreationTimestamp.Unix(), cause)
+	told, found := w.written.Get(key)
+	if !found {
+		w.written.Add(key, topUp.UID)
+	}
+	return found && told != topUp.UID
 }
 
 // storedWait returns the scheduler's last message, and whether that is about the Workload's present spec.

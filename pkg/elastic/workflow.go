@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"cmp"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,6 +24,9 @@ func IsForTask(wl *kueue.Workload) bool {
 	return (purpose == elasticapi.TopUpReady || purpose == elasticapi.TopUpResume || purpose == elasticapi.TopUpRetry) && IsTopUp(wl)
 }
 
+// ReportsOwnWaits reports whether the Workload's controller records an event when it waits. Waiting is ordinary for a workflow, and no cause for a warning.
+func ReportsOwnWaits(wl *kueue.Workload) bool { return OwnsTopUps(wl) || IsForTask(wl) }
+
 // IsChild reports whether the Workload has the place in line of a started workflow, as that of a child workflow has.
 func IsChild(wl *kueue.Workload) bool {
 	hasPlace := wl.Spec.QueuedAt != nil || metav1.HasAnnotation(wl.ObjectMeta, hints.QueuedAtAnnotation)
@@ -38,8 +42,18 @@ func WasAdmitted(wl *kueue.Workload) bool {
 func Continues(wl *kueue.Workload) bool { return IsForTask(wl) || IsChild(wl) || WasAdmitted(wl) }
 
 // ContinuingFirst orders two Workloads that have the same place in line, as those of a burst do. Places are kept in whole seconds.
+// The top-ups of one workflow stay together, in the order of their tasks' names.
 func ContinuingFirst(a, b *kueue.Workload) int {
-	return utilcmp.CompareBool(Continues(a), Continues(b))
+	key := func(wl *kueue.Workload) string {
+		if IsForTask(wl) {
+			return string(ParentOf(wl).UID) + "/" + string(Asked(wl).Name)
+		}
+		return string(wl.UID)
+	}
+	if order := utilcmp.CompareBool(Continues(a), Continues(b)); order != 0 || !Continues(a) {
+		return order
+	}
+	return cmp.Compare(key(a), key(b))
 }
 
 // StatusBatchPeriod returns how long a LocalQueue's status may lag behind a change of the Workload. It is longer for

@@ -25,13 +25,13 @@ import (
 const reaction = 12 * time.Second
 
 // member creates a queue in the namespace's cohort that preempts nothing, unless the change says so.
-func (ns *namespace) member(name, quota string, changes ...func(*kueue.ClusterQueue)) *kueue.ClusterQueue {
+func (ns *namespace) member(name, quota string, changes ...func(*kueue.ClusterQueue)) {
 	ginkgo.GinkgoHelper()
 	wrapper := utiltestingapi.MakeClusterQueue(ns.name + "-" + name).ResourceGroup(flavorQuota(anyFlavor, quota)).Cohort(kueue.CohortReference(ns.name))
 	for _, change := range changes {
 		change(wrapper.Obj())
 	}
-	return ns.createQueue(name, wrapper)
+	ns.createQueue(name, wrapper)
 }
 
 // waitOf returns how long after this time the task's first Pod could be scheduled.

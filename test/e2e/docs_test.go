@@ -49,6 +49,6 @@ var _ = ginkgo.Describe("The docs", func() {
 		}
 		ns.expectSuccess(runs...)
 		ns.expectWithin("cpu=4")
-		gomega.Expect(ns.kubectl("describe", "pipelinerun", runs[2].Name)).To(gomega.ContainSubstring("insufficient unused quota for cpu"))
+		gomega.Expect(ns.kubectl("describe", "pipelinerun", runs[2].Name)).To(gomega.ContainSubstring("Waiting for its turn"))
 	})
 })

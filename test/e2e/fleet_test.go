@@ -52,6 +52,7 @@ var _ = ginkgo.Describe("MultiKueue", multiKueue, ginkgo.Ordered, ginkgo.Continu
 	f := &fleet{}
 	ginkgo.BeforeAll(func() { *f = *startFleet(2) })
 	ginkgo.Context("dispatch", f.describeDispatch)
+	ginkgo.Context("pacing", f.describePacing)
 	ginkgo.Context("definitions", f.describeDefinitions)
 	ginkgo.Context("visibility", f.describeVisibility)
 	ginkgo.Context("faults", f.describeFaults)

@@ -34,7 +34,7 @@ var _ = ginkgo.Describe("The user's intent", func() {
 		if state == queued {
 			job := ns.occupy("3")
 			ns.awaitOccupant(job)
-			ns.expectEvent(ns.submit(wrapper), "Queued", "insufficient unused quota")
+			ns.expectEvent(ns.submit(wrapper), "Queued", otherWork)
 			return wrapper.Obj(), nil, job
 		}
 		run := ns.submit(wrapper)
@@ -138,7 +138,7 @@ var _ = ginkgo.Describe("The user's intent", func() {
 		job := ns.occupy("3")
 		ns.awaitOccupant(job)
 		ns.setSpecStatus(run, "")
-		ns.expectEvent(run, "Queued", "insufficient unused quota")
+		ns.expectEvent(run, "Queued", otherWork)
 		must(ns.Get(ctx, ns.key(run.Name), run))
 		gomega.Expect(run.HasStarted()).To(gomega.BeFalse(), "the pipeline's timeout must not run in the queue")
 		ns.vacate(job)

@@ -66,7 +66,8 @@ var _ = ginkgo.Describe("Metrics", func() {
 	ginkgo.It("follow a run's quota, waits, interruptions and pauses, and do not count its top-ups", func() {
 		ns.queue("cpu=4")
 		each := task("each", "cpu=2").WithMatrix(testingrun.ArrayParam("n", "1", "2", "3")).After("first")
-		run := ns.submit(ns.run("run", task("first", "cpu=1"), each, task("last", "cpu=1").After("each")).Annotation(tekton.InterruptibleTasksAnnotation, "each"))
+		run := ns.submit(ns.run("run", task("first", "cpu=1"), each, task("last", "cpu=1").After("each")).Annotation(tekton.InterruptibleTasksAnnotation, "each").
+			Reservation(tekton.LargestTask))
 		ns.awaitRunning(run, "first")
 		ns.expectMetric("kueue_pipelinerun_quota_held", `resource="cpu"`, 2)
 		ns.expectMetric("kueue_pipelinerun_quota_in_use", `resource="cpu"`, 1)

@@ -300,7 +300,7 @@ spec: {policyName: %[1]s}`, ns.name))
 		for _, status := range []tektonv1.PipelineRunSpecStatus{tektonv1.PipelineRunSpecStatusCancelled, tektonv1.PipelineRunSpecStatusStoppedRunFinally} {
 			ginkgo.It("does not start the queued child of a run that is "+string(status), func() {
 				ns.queue("cpu=1")
-				run := ns.submit(ns.quickRun("run", testingrun.MakeChildPipeline("child", task("inner", "cpu=2"))))
+				run := ns.submit(ns.quickRun("run", testingrun.MakeChildPipeline("child", task("inner", "cpu=2"))).Reservation(tekton.LargestTask))
 				child := &tektonv1.PipelineRun{ObjectMeta: ns.meta("run-child")}
 				ns.expectEvent(child, "Queued", `Task "inner" can never fit`)
 				ns.setSpecStatus(run, status)

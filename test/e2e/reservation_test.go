@@ -52,7 +52,8 @@ var _ = ginkgo.Describe("Reservations", func() {
 		ns.expectSuccess(run)
 		ns.expectNothingLeft()
 	},
-		ginkgo.Entry("the largest task by default", tekton.Reservation(""), "4", "4"),
+		ginkgo.Entry("what runs by default", tekton.Reservation(""), "1", "4"),
+		ginkgo.Entry("the largest task under LargestTask", tekton.LargestTask, "4", "4"),
 		ginkgo.Entry("every task that may run under AllTasks", tekton.AllTasks, "7", "6"),
 		ginkgo.Entry("what runs under OnDemand", tekton.OnDemand, "1", "4"),
 		ginkgo.Entry("nothing under RunOnly", tekton.RunOnly, "0", "0"),
@@ -60,7 +61,7 @@ var _ = ginkgo.Describe("Reservations", func() {
 
 	ginkgo.It("run other tasks under the largest task's quota, and take it back when that task is ready", func() {
 		ns.queue("cpu=7")
-		run := ns.submit(ns.run("run", task("first", "cpu=1"), matrix("side", "cpu=1", 3), task("large", "cpu=4").After("first")))
+		run := ns.submit(ns.run("run", task("first", "cpu=1"), matrix("side", "cpu=1", 3), task("large", "cpu=4").After("first")).Reservation(tekton.LargestTask))
 		ns.awaitInUse("4")
 		ns.expectReserved("4")
 		ns.finish(run, "first")
@@ -158,7 +159,7 @@ var _ = ginkgo.Describe("Started runs finish", long, inCI, func() {
 	diamond := func(ns *namespace) *testingrun.RunWrapper {
 		return ns.quickRun("run", task("first", "cpu=1"), matrix("each", "cpu=1", 3).After("first"), task("large", "cpu=2").After("first")).Finally(task("last", "cpu=1"))
 	}
-	for _, reservation := range []tekton.Reservation{tekton.LargestTask, tekton.OnDemand} {
+	for _, reservation := range []tekton.Reservation{tekton.Paced, tekton.LargestTask, tekton.OnDemand} {
 		finish := func(ns *namespace, quota string, model *testingrun.RunWrapper) {
 			ginkgo.GinkgoHelper()
 			ns.queue(quota)
@@ -213,7 +214,7 @@ var _ = ginkgo.Describe("Started runs finish", long, inCI, func() {
 		ns.createQueue(queueName, ns.clusterQueue(flavorQuota(anyFlavor, "cpu=0 memory=0")).Cohort(cohort))
 		run := ns.submit(ns.run("run", task("a", "cpu=2").Workspace("data"), task("b", "cpu=1").After("a")).ClaimTemplate("data"))
 		ns.awaitRunning(run, "a")
-		head := ns.submit(ns.quickRun("head", task("a", "cpu=4")).Queue(ownerQueue))
+		head := ns.submit(ns.quickRun("head", task("a", "cpu=4")).Queue(ownerQueue).Reservation(tekton.LargestTask))
 		ns.expectEvent(head, "Queued", "insufficient unused quota")
 		ns.finish(run, "a", "b")
 		ns.expectSuccess(run, head)

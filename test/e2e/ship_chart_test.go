@@ -57,6 +57,26 @@ var _ = ginkgo.Describe("The packaged chart", install, ginkgo.Ordered, func() {
 		expectCleanLog(b.awaitManager(kueueSystem))
 	})
 
+	ginkgo.It("paces runs that request nothing with no limit on runs, and keeps a limit that an upgrade finds", func() {
+		covered := func() string {
+			return b.must("kubectl", "get", "clusterqueue", queueName, "-o", "jsonpath={.spec.resourceGroups[0].flavors[0].resources}")
+		}
+		gomega.Expect(covered()).NotTo(gomega.ContainSubstring(string(tekton.RunResource)))
+		runs := ns.burst(3, ns.run("free", task("a", "")))
+		ns.awaitRunning(runs[1], "a")
+		ns.expectEvent(runs[2], "Queued", "its turn")
+		gomega.Expect(runs[2].Annotations).To(gomega.HaveKeyWithValue(tekton.TimeoutExcludesWaitAnnotation, "true"))
+		b.helmInstall(b.chart, withQuota("cpu=1", "--set", "queues.maxRuns=7")...)
+		b.helmInstall(b.chart, withQuota("cpu=1")...)
+		gomega.Expect(covered()).To(gomega.ContainSubstring(`"tekton.dev/pipelineruns","nominalQuota":"7"`))
+		b.helmInstall(b.chart, withQuota("cpu=1", "--set", "queues.maxRuns=null")...)
+		gomega.Expect(covered()).NotTo(gomega.ContainSubstring(string(tekton.RunResource)))
+		for _, run := range runs {
+			ns.finish(run, "a")
+		}
+		ns.expectSuccess(runs...)
+	})
+
 	ginkgo.It("gives the manager and the Job no right to install", func() {
 		can := func(account, request string) string {
 			output, _ := b.try("kubectl", append([]string{"auth", "can-i", "--as=system:serviceaccount:kueue-system:kueue-" + account}, strings.Fields(request)...)...)
@@ -136,7 +156,8 @@ var _ = ginkgo.Describe("The packaged chart", install, ginkgo.Ordered, func() {
 		fixture, err := harness.ReadFixture("konflux-docker-build-oci-ta")
 		must(err)
 		builds := b.namespace("builds")
-		b.helmInstall(b.chart, withQuota(leastQuota(fixture, ""), "--set", "queues.name=builds,queues.namespaces={builds}")...)
+		b.helmInstall(b.chart, withQuota(leastQuota(fixture, ""), "--set", "queues.name=builds,queues.namespaces={builds}",
+			"--set", "kueue.managerConfig.overrides.integrations.pipelineRun.defaultTaskRequests=null")...)
 		fixture.Run.SetLabels(map[string]string{constants.QueueLabel: "builds"})
 		for _, object := range append(fixture.Definitions, fixture.Run) {
 			object.SetNamespace(builds.name)

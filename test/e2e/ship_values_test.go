@@ -85,6 +85,16 @@ kueue:
 		gomega.Expect(fileIn(render("queues: {maxRuns: null, quota: {memory: null}}"), "queues.yaml")).To(gomega.ContainSubstring(`coveredResources: ["cpu"]`))
 	})
 
+	ginkgo.DescribeTable("limit the runs of a new queue unless all are paced", func(overrides string, limits bool) {
+		queues := fileIn(render("kueue: {managerConfig: {overrides: "+overrides+"}}"), "queues.yaml")
+		gomega.Expect(strings.Contains(queues, `"tekton.dev/pipelineruns", nominalQuota: "10"`)).To(gomega.Equal(limits), queues)
+	},
+		ginkgo.Entry("by default", "{}", false),
+		ginkgo.Entry("under another reservation", "{integrations: {pipelineRun: {reservation: OnDemand}}}", true),
+		ginkgo.Entry("with no default requests", "{integrations: {pipelineRun: {defaultTaskRequests: null}}}", true),
+		ginkgo.Entry("with the gate off", "{featureGates: {PartialPreemption: false}}", true),
+	)
+
 	ginkgo.DescribeTable("have the mutating policies only where the cluster serves them", func(want int, args ...string) {
 		objects := parseObjects(a.template(a.chart, args...))
 		gomega.Expect(slices.DeleteFunc(objects, func(object *unstructured.Unstructured) bool { return object.GetKind() != "MutatingAdmissionPolicy" })).To(gomega.HaveLen(want))
@@ -142,6 +152,7 @@ kueue:
 		ginkgo.Entry("a reservation with the gate off", "Turn the gate on",
 			"--set=kueue.managerConfig.overrides.featureGates.PartialPreemption=false,kueue.managerConfig.overrides.integrations.pipelineRun.reservation=OnDemand"),
 		ginkgo.Entry("an unknown reservation", "Use AllTasks", "--set=kueue.managerConfig.overrides.integrations.pipelineRun.reservation=Some"),
+		ginkgo.Entry("an unknown order", "Use OldestFirst", "--set=kueue.managerConfig.overrides.integrations.pipelineRun.order=Fastest"),
 		ginkgo.Entry("two managers of certificates", "Turn one of them off", "--set=kueue.enableCertManager=true,kueue.managerConfig.overrides.internalCertManagement.enable=true"),
 		ginkgo.Entry("no name", "queues.name is", "--set=queues.name="),
 		ginkgo.Entry("no namespace", "List the namespaces", "--set-json=queues.namespaces=[]"),

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/yaml"
 
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 )
 
@@ -120,6 +121,9 @@ var _ = ginkgo.Describe("Sizing of generated Tasks", func() {
 			}
 			run := ns.quickRun("run", tasks...)
 			run.Spec.TaskRunSpecs = overrides
+			if seed%2 == 1 {
+				run.Annotation(tekton.StepRequestsAnnotation, string(tekton.LargestStep))
+			}
 			ns.expectExactSize(ns.submit(run))
 		})
 	}

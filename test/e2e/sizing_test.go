@@ -161,11 +161,11 @@ place-scripts: {requests: {memory: 5Gi}}`,
 		}
 	})
 
-	ginkgo.It("runs a matrix from results in waves of 8", func() {
+	ginkgo.It("runs a matrix from results in waves of 8 under AllTasks", func() {
 		run := ns.submit(ns.run("run",
 			producer("list", 11).Annotation(sandbox.DurationAnnotation, "1ms"),
 			task("each", "cpu=1").WithMatrix(testingrun.Param("x", "$(tasks.list.results.items[*])")),
-		))
+		).Reservation(tekton.AllTasks))
 		gomega.Eventually(ns.started).WithArguments(run, "each").Should(gomega.HaveLen(8))
 		gomega.Consistently(ns.started).WithArguments(run, "each").Should(gomega.HaveLen(8))
 		for range 11 {

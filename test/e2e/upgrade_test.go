@@ -7,6 +7,7 @@ import (
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 )
 
@@ -53,6 +54,7 @@ var _ = ginkgo.Describe("An upgrade from the last release", install, inCI, func(
 		busy.expectSuccess(running, queued)
 		gomega.Expect(busy.workload(queued).UID).To(gomega.Equal(queuedAs))
 		gomega.Expect(busy.startedTasks(running)).To(gomega.Equal([]string{"a", "b"}))
+		gomega.Expect(busy.workload(queued).Annotations).To(gomega.HaveKeyWithValue(tekton.ReservationAnnotation, string(tekton.LargestTask)))
 		busy.expectPeak("cpu=1")
 
 		preempted.expectNoStart(paused, "a")

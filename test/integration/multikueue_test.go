@@ -64,7 +64,7 @@ var _ = ginkgo.Describe("A hub", func() {
 	})
 
 	ginkgo.It("gives a preempted run's quota away only when its Pod on the worker has ended", func() {
-		urgent := ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass))
+		urgent := ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass).Reservation(tekton.LargestTask))
 		ns.expectEvent(run, "Paused", "Preempted")
 		expectToStay(ns, ns.workloadOf(run), "with quota", workload.HasQuotaReservation)
 		there.endTask(pod)

@@ -61,7 +61,7 @@ var _ = ginkgo.Describe("The reconciler", func() {
 	ginkgo.It("pauses a preempted run when its Pod has ended, and says so once", func() {
 		run := ns.startRun(ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=1").After("a"))))
 		pod := ns.startTask(run, "a")
-		urgent := ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass))
+		urgent := ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass).Reservation(tekton.LargestTask))
 		ns.expectEvent(run, "Paused", "Preempted")
 		expectToStay(ns, urgent, "Pending", runIsPending)
 
@@ -79,7 +79,7 @@ var _ = ginkgo.Describe("The reconciler", func() {
 	ginkgo.It("hides an interrupted Pod from Tekton before it deletes it, and counts it until it has stopped", func() {
 		run := ns.startRun(ns.submit(ns.run("run", task("a", "cpu=1")).Annotation(tekton.InterruptibleTasksAnnotation, "a")))
 		pod := ns.startTask(run, "a")
-		urgent := ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass))
+		urgent := ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass).Reservation(tekton.LargestTask))
 		await(ns, pod, "deleted", func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
 		gomega.Expect(pod.Labels).NotTo(gomega.HaveKey(plan.ManagedByLabel))
 		expectToStay(ns, ns.workloadOf(run), "with quota", workload.HasQuotaReservation)
@@ -117,7 +117,7 @@ var _ = ginkgo.Describe("The scheduler", func() {
 		pod := ns.startTask(run, "a")
 		ns.createTaskRun(run, "b")
 		wl := ns.workloadOf(run)
-		ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass))
+		ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass).Reservation(tekton.LargestTask))
 		await(ns, wl, "evicted", workloadevict.IsEvicted)
 		watcher, err := ns.Client.(client.WithWatch).Watch(ctx, &kueue.WorkloadList{}, client.InNamespace(ns.name), client.MatchingFields{"metadata.name": wl.Name})
 		must(err)

@@ -46,7 +46,7 @@ var _ = ginkgo.Describe("Metadata that is added to a started run", func() {
 	ginkgo.DescribeTable("does not keep it from being preempted, resuming and ending:", func(kind, key, value string) {
 		wl := ns.workloadOf(run)
 		must(ns.setMetadata(run, kind, key, &value))
-		urgent := ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass))
+		urgent := ns.submit(ns.run("urgent", task("a", "cpu=1")).Priority(highClass).Reservation(tekton.LargestTask))
 		ns.endTask(running)
 		ns.endRun(ns.startRun(urgent))
 		ns.endTask(ns.startTask(run, "b"))

@@ -27,7 +27,7 @@ var _ = ginkgo.Describe("A run's Workload", func() {
 		ns := newNamespace("cpu=1")
 		first := ns.startRun(ns.submit(ns.run("first", task("a", "cpu=1"))))
 		run := ns.submit(ns.run("run", task("a", "cpu=1"), task("b", "cpu=1")))
-		ns.expectWait(run, "Quota", "Waiting for quota in LocalQueue queue")
+		ns.expectWait(run, "Quota", "Waiting for its turn in LocalQueue queue")
 
 		queue := &kueue.ClusterQueue{ObjectMeta: metav1.ObjectMeta{Name: ns.name}}
 		ns.update(queue, func() { queue.Spec.StopPolicy = new(kueue.Hold) })

@@ -25,14 +25,14 @@
   {{- fail "kueue.managerConfig leaves no framework enabled. Set one to true in kueue.managerConfig.frameworks, or set kueue.enabled=false." }}
 {{- else if and $kueue.Values.enableCertManager (dig "internalCertManagement" "enable" false $config) }}
   {{- fail "kueue.enableCertManager contradicts internalCertManagement.enable in kueue.managerConfig. Turn one of them off." }}
-{{- else if not (has $reservation (list "" "alltasks" "largesttask" "ondemand" "runonly")) }}
-  {{- fail (printf "integrations.pipelineRun.reservation in kueue.managerConfig is %q. Use AllTasks, LargestTask, OnDemand or RunOnly." (toString $runs.reservation)) }}
+{{- else if not (has $reservation (list "" "paced" "alltasks" "largesttask" "ondemand" "runonly")) }}
+  {{- fail (printf "integrations.pipelineRun.reservation in kueue.managerConfig is %q. Use AllTasks, LargestTask, OnDemand, Paced or RunOnly." (toString $runs.reservation)) }}
+{{- else if not (has ($runs.stepRequests | default "" | toString | trim | lower) (list "" "sum" "largest")) }}
+  {{- fail (printf "integrations.pipelineRun.stepRequests in kueue.managerConfig is %q. Use Sum or Largest." (toString $runs.stepRequests)) }}
+{{- else if not (has ($runs.order | default "" | toString | trim | lower) (list "" "oldestfirst" "shortestfirst")) }}
+  {{- fail (printf "integrations.pipelineRun.order in kueue.managerConfig is %q. Use OldestFirst or ShortestFirst." (toString $runs.order)) }}
 {{- end }}
-{{- $gate := dig "featureGates" "PartialPreemption" false $config }}
-{{- range $kueue.Values.controllerManager.featureGates }}
-  {{- $gate = ternary .enabled $gate (eq .name "PartialPreemption") }}
-{{- end }}
-{{- if and (not $gate) (not (has $reservation (list "" "alltasks"))) }}
+{{- if and (not (include "kueue-tekton.hasPartialPreemption" .)) (not (has $reservation (list "" "alltasks"))) }}
   {{- fail (printf "integrations.pipelineRun.reservation in kueue.managerConfig is %s, which needs the feature gate PartialPreemption. Turn the gate on, or remove the reservation." $runs.reservation) }}
 {{- end }}
 {{- end }}
@@ -55,7 +55,7 @@
 {{- else if not (omit $quota $runs) }}
   {{- fail "queues.quota is empty. Give it each resource that your tasks request, such as queues.quota.cpu=8." }}
 {{- else if and (hasKey $quota $runs) (not (regexMatch "^[1-9][0-9]*$|^[1-9](\\.[0-9]+)?e\\+" (get $quota $runs))) }}
-  {{- fail (printf "queues.maxRuns is %q, so no run could start. Use 1 or more, or null for no limit." (get $quota $runs)) }}
+  {{- fail (printf "queues.maxRuns is %q, so no run could start. Use 1 or more, auto, or null for no limit." (get $quota $runs)) }}
 {{- else if hasKey ($queues.clusterQueue | default dict) "resourceGroups" }}
   {{- fail "queues.clusterQueue.resourceGroups contradicts queues.quota. Remove it, or set queues.enabled=false and create the queues yourself." }}
 {{- end }}

@@ -7,10 +7,34 @@
 {{- uniq $namespaces | toJson }}
 {{- end }}
 
+{{/* The limit on runs that "auto" stands for, or nothing. */}}
+{{- define "kueue-tekton.autoMaxRuns" -}}
+{{- $config := include "kueue.managerConfig" .Subcharts.kueue | fromYaml }}
+{{- $runs := dig "integrations" "pipelineRun" dict $config }}
+{{- $isPaced := and (include "kueue-tekton.hasPartialPreemption" .) (eq "paced" ($runs.reservation | default "paced" | toString | trim | lower)) $runs.defaultTaskRequests }}
+{{- $limit := ternary "" "10" (not (empty $isPaced)) }}
+{{- $name := .Values.queues.name | default "" | trim }}
+{{- /* The first question is whether the cluster has the kind at all. */}}
+{{- if and $name (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "clusterqueues.kueue.x-k8s.io") }}
+  {{- range lookup "kueue.x-k8s.io/v1beta2" "ClusterQueue" "" $name | dig "spec" "resourceGroups" list }}
+    {{- range (first .flavors).resources }}
+      {{- if eq .name "tekton.dev/pipelineruns" }}
+        {{- $limit = .nominalQuota }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- $limit }}
+{{- end }}
+
 {{/* The quota as text by resource, with the limit on runs, as JSON. */}}
 {{- define "kueue-tekton.quota" -}}
 {{- $quota := dict }}
-{{- range $resource, $amount := set (deepCopy (.Values.queues.quota | default dict)) "tekton.dev/pipelineruns" .Values.queues.maxRuns }}
+{{- $maxRuns := .Values.queues.maxRuns }}
+{{- if eq "auto" (toString $maxRuns | trim | lower) }}
+  {{- $maxRuns = include "kueue-tekton.autoMaxRuns" . | default nil }}
+{{- end }}
+{{- range $resource, $amount := set (deepCopy (.Values.queues.quota | default dict)) "tekton.dev/pipelineruns" $maxRuns }}
   {{- if not (kindIs "invalid" $amount) }}
     {{- $_ := set $quota $resource (toString $amount | trim) }}
   {{- end }}

@@ -38,6 +38,12 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - ""
+  resources:
+  - pods/resize
+  verbs:
+  - patch
+- apiGroups:
   - admissionregistration.k8s.io
   resourceNames:
   - kueue-gate-task-pods
@@ -146,6 +152,21 @@ metadata:
   name: kueue-pipelinerun-manager-role
   namespace: kueue-system
 rules:
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resourceNames:
+  - kueue-pipelinerun-history
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - update
 - apiGroups:
   - tekton.dev
   resources:

@@ -11,13 +11,12 @@ metadata:
 spec:
   namespaceSelector: {}
   resourceGroups:
-  - coveredResources: [cpu, memory, tekton.dev/pipelineruns]
+  - coveredResources: [cpu, memory]
     flavors:
     - name: pipelines
       resources:
       - {name: cpu, nominalQuota: "8"}
       - {name: memory, nominalQuota: 32Gi}
-      - {name: tekton.dev/pipelineruns, nominalQuota: "10"}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue

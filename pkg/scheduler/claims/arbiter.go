@@ -121,17 +121,34 @@ func isPendingIn(snapshot *schdcache.Snapshot, info *workload.Info) bool {
 	return cq != nil && cq.Workloads[workload.Key(info.Obj)] == nil
 }
 
-func (a *Arbiter) assign(ctx context.Context, snapshot *schdcache.Snapshot, info *workload.Info) (quota resources.FlavorResourceQuantities, borrows bool) {
+// assignLeast looks for unused quota for as few Pods as let the Workload go on.
+func (a *Arbiter) assignLeast(ctx context.Context, snapshot *schdcache.Snapshot, info *workload.Info) flavorassigner.Assignment {
 	cq := snapshot.ClusterQueue(info.ClusterQueue)
 	counts := partial.InitialCounts(info.Obj, cq)
 	if least := elastic.Asked(info.Obj).MinCount; least != nil && elastic.IsTopUp(info.Obj) && features.Enabled(features.PartialAdmission) {
 		counts = []int32{*least}
 	}
-	assignment := flavorassigner.New(info, cq, snapshot.ResourceFlavors, a.FairSharing, noVictims{}, nil, a.QuotaCheckStrategy, a.Formatter, 0).Assign(ctx, counts)
+	return flavorassigner.New(info, cq, snapshot.ResourceFlavors, a.FairSharing, noVictims{}, nil, a.QuotaCheckStrategy, a.Formatter, 0).Assign(ctx, counts)
+}
+
+func (a *Arbiter) assign(ctx context.Context, snapshot *schdcache.Snapshot, info *workload.Info) (quota resources.FlavorResourceQuantities, borrows bool) {
+	assignment := a.assignLeast(ctx, snapshot, info)
 	if assignment.RepresentativeMode() != flavorassigner.Fit {
 		return nil, false
 	}
 	return assignment.Usage.Quota, assignment.Borrows() > 0
+}
+
+// Lack says what a top-up lacks for its first Pod. The scheduler's own message is about all its Pods, which need not fit together.
+func (a *Arbiter) Lack(ctx context.Context, snapshot *schdcache.Snapshot, info workload.Info) string {
+	info.LastAssignment = nil
+	return new(a.assignLeast(ctx, snapshot, &info)).Message()
+}
+
+// Fits reports whether the snapshot as it stands has the unused quota that the Workload needs.
+func (a *Arbiter) Fits(ctx context.Context, snapshot *schdcache.Snapshot, info *workload.Info) bool {
+	quota, _ := a.assign(ctx, snapshot, info)
+	return quota != nil
 }
 
 // noVictims has the flavor assigner look only at unused quota.

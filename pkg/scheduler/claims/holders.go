@@ -66,8 +66,8 @@ func holdersIn(queues ...*schdcache.ClusterQueueSnapshot) (holders []*holder) {
 	return holders
 }
 
-// Spare takes one task of each queue out of the candidates of a fair-sharing preemption: the only one that the queue's oldest workflow
-// runs, if the preemptor is younger and would borrow. A task that is larger than its queue's fair share could otherwise never finish.
+// Spare takes one task of each queue out of the candidates of a fair-sharing preemption: the only one of the queue's oldest workflow
+// that runs any, if the preemptor is younger and would borrow. A task that is larger than its queue's fair share could otherwise never finish.
 func Spare(snapshot *schdcache.Snapshot, preemptor *workload.Info, quota resources.FlavorResourceQuantities, candidates []*workload.Info) []*workload.Info {
 	own := snapshot.ClusterQueue(preemptor.ClusterQueue)
 	spared := map[*schdcache.ClusterQueueSnapshot][]*holder{own: nil}
@@ -87,24 +87,23 @@ func Spare(snapshot *schdcache.Snapshot, preemptor *workload.Info, quota resourc
 	})
 }
 
-// onlyTaskOfOldest returns the queue's oldest workflow with its top-ups, if together they run one Pod.
+// onlyTaskOfOldest returns the queue's oldest workflow that runs a Pod, with its top-ups, if it runs no other.
+// An older one may be waiting for that very workflow, as a parent does for its child.
 func onlyTaskOfOldest(cq *schdcache.ClusterQueueSnapshot) []*holder {
-	var oldest *rank
-	for _, info := range cq.Workloads {
-		if r := rankOf(info.Obj); elastic.OwnsTopUps(info.Obj) && (oldest == nil || r.before(*oldest)) {
-			oldest = &r
+	holders := holdersIn(cq)
+	for _, oldest := range slices.Backward(holders) {
+		if oldest.pods == 0 {
+			continue
 		}
-	}
-	var parts []*holder
-	var pods int32
-	for _, info := range cq.Workloads {
-		if oldest != nil && rankOf(info.Obj).owner == oldest.owner {
-			h := newHolder(info, cq)
-			parts, pods = append(parts, h), pods+h.pods
+		var pods int32
+		parts := slices.DeleteFunc(slices.Clone(holders), func(h *holder) bool { return h.rank.owner != oldest.rank.owner })
+		for _, h := range parts {
+			pods += h.pods
 		}
+		if pods == 1 {
+			return parts
+		}
+		break
 	}
-	if pods != 1 {
-		return nil
-	}
-	return parts
+	return nil
 }

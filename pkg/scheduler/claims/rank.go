@@ -2,6 +2,7 @@ package claims
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -14,6 +15,7 @@ import (
 	schdcache "sigs.k8s.io/kueue/pkg/cache/scheduler"
 	"sigs.k8s.io/kueue/pkg/resources"
 	"sigs.k8s.io/kueue/pkg/util/priority"
+	"sigs.k8s.io/kueue/pkg/workload"
 )
 
 // This file has what decides who goes first: the rank of a Workload, and the quota of its queue.
@@ -70,4 +72,12 @@ func contains(cohort *schdcache.CohortSnapshot, cq *schdcache.ClusterQueueSnapsh
 		}
 	}
 	return false
+}
+
+// WaitsAhead reports whether one of the waiters is in an admitted workflow's queue, and ranks before it.
+func WaitsAhead(waiters []*workload.Info, wl *kueue.Workload) bool {
+	own := rankOf(wl)
+	return slices.ContainsFunc(waiters, func(waiter *workload.Info) bool {
+		return waiter.ClusterQueue == wl.Status.Admission.ClusterQueue && rankOf(waiter.Obj).before(own)
+	})
 }

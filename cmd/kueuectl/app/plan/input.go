@@ -129,7 +129,8 @@ func (in *input) readConfiguration(object manifest.Object) error {
 func withDefaults(limitRange corev1.LimitRange) corev1.LimitRange {
 	for i := range limitRange.Spec.Limits {
 		item := &limitRange.Spec.Limits[i]
-		for _, fallback := range []corev1.ResourceList{item.Default, item.Max, item.Min} {
+		item.Default = utilresource.MergeResourceListKeepFirst(item.Default, item.Max)
+		for _, fallback := range []corev1.ResourceList{item.Default, item.Min} {
 			item.DefaultRequest = utilresource.MergeResourceListKeepFirst(item.DefaultRequest, fallback)
 		}
 	}

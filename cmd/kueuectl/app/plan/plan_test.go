@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -95,6 +96,35 @@ func TestTable(t *testing.T) {
 			g.Expect(output).To(gomega.MatchRegexp(want))
 		}
 	}
+}
+
+func TestStepsAndDefaults(t *testing.T) {
+	const steps = `apiVersion: tekton.dev/v1
+kind: Pipeline
+metadata: {name: ci, annotations: {}}
+spec:
+  tasks:
+  - {name: free, taskSpec: {steps: [{image: x}]}}
+  - {name: build, taskSpec: {steps: [{image: x, computeResources: {requests: {cpu: 2}}}, {image: x, computeResources: {requests: {cpu: 1}}}]}}
+`
+	const config = "{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration, featureGates: {PartialPreemption: true}, integrations: {pipelineRun: {%s}}}"
+	const limitRange = "{apiVersion: v1, kind: LimitRange, metadata: {name: l}, spec: {limits: [{type: Container, %s}]}}"
+	largest := strings.Replace(steps, "annotations: {}", "annotations: {kueue.x-k8s.io/step-requests: ' largest'}", 1)
+	guaranteed := regexp.MustCompile(`requests: {(cpu: \d)}`).ReplaceAllString(largest, "requests: {$1, memory: 1Gi}, limits: {$1, memory: 1Gi}")
+	g := gomega.NewWithT(t)
+	for _, tc := range []struct{ pipeline, other, want string }{
+		{steps, "", `build +1 +cpu=3 (?s:.*)would lower the peak to cpu=2; set (?s:.*)Needed to start: +<none> \(Paced\)`},
+		{largest, "", `build +1 +cpu=2 (?s:.*)lowers the peak from cpu=3`},
+		{steps, fmt.Sprintf(config, "stepRequests: Largest"), `build +1 +cpu=2 `},
+		{largest, fmt.Sprintf(limitRange, "min: {cpu: 10m}, max: {cpu: 2400m}, maxLimitRequestRatio: {cpu: 2.4}"), `build +1 +cpu=2400m `},
+		{largest, fmt.Sprintf(limitRange, "default: {cpu: 2}, defaultRequest: {cpu: 1}, maxLimitRequestRatio: {cpu: 1.6}"), `build +1 +cpu=2250m +cannot be trimmed.*LimitRange`},
+		{guaranteed, fmt.Sprintf(limitRange, "default: {cpu: 1, memory: 1Gi}"), `build +1 +cpu=3,memory=2Gi +cannot be trimmed.*Guaranteed`},
+		{steps, fmt.Sprintf(config, "defaultTaskRequests: {cpu: 250m}"), `free +1 +<none> +charged cpu=250m by default`},
+	} {
+		g.Expect(mustPlan(t, files{"a.yaml": tc.pipeline + "---\n" + tc.other}, "-f", ".")).To(gomega.MatchRegexp(tc.want))
+	}
+	_, _, err := planOf(t, files{"a.yaml": strings.Replace(largest, "largest", "most", 1)}, nil, "-f", ".")
+	g.Expect(err).To(gomega.MatchError(gomega.MatchRegexp("the Pipeline's metadata.annotations.*must be Sum or Largest")))
 }
 
 func TestFilesAsPeopleKeepThem(t *testing.T) {

@@ -19,7 +19,6 @@ import (
 
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	"sigs.k8s.io/kueue/cmd/kueuectl/app/clientgetter"
-	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/runclient"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
@@ -107,7 +106,7 @@ func (p *planner) plan(ctx context.Context, given givenRun) (*report, error) {
 	if p.cluster == nil {
 		resolver.StandIn = refs.standIn
 	}
-	preview, err := p.preview(ctx, resolver, limitRanges, queue.Covers(tekton.RunResource))
+	preview, err := p.preview(ctx, resolver, limitRanges, queue)
 	if err != nil {
 		return nil, err
 	}
@@ -161,7 +160,7 @@ func (p *planner) readNamespace(ctx context.Context, run givenRun, named string)
 }
 
 // preview asks again until the resolvers have answered.
-func (p *planner) preview(ctx context.Context, resolver *resolve.Resolver, limitRanges []corev1.LimitRange, wantsSlot bool) (*pipelinerun.Preview, error) {
+func (p *planner) preview(ctx context.Context, resolver *resolve.Resolver, limitRanges []corev1.LimitRange, queue *diagnosis.Queue) (*pipelinerun.Preview, error) {
 	policy := settings.Policy{
 		PipelineRunIntegration: ptr.Deref(p.in.kueueConfig.Integrations.PipelineRun, configapi.PipelineRunIntegration{}),
 		Elastic:                p.in.kueueConfig.FeatureGates[string(features.PartialPreemption)],
@@ -171,7 +170,7 @@ func (p *planner) preview(ctx context.Context, resolver *resolve.Resolver, limit
 		return nil, err
 	}
 	for deadline := time.Now().Add(resolveTimeout); ; time.Sleep(250 * time.Millisecond) {
-		preview, err := pipelinerun.NewPreview(ctx, schemeOnly, resolver, policy, limitRanges, wantsSlot)
+		preview, err := pipelinerun.NewPreviewIn(ctx, schemeOnly, resolver, policy, limitRanges, queue)
 		if !errors.Is(err, resolve.ErrInProgress) {
 			return preview, err
 		}

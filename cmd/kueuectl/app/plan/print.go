@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/printers"
@@ -64,6 +65,7 @@ func printTables(out io.Writer, reports []*report) error {
 		}
 		w.SetRememberedWidths(nil)
 		line("Sum:\t%s\nPeak:\t%s\nLargest Pod:\t%s", runclient.Resources(r.sum), runclient.Resources(r.peak), r.largest())
+		line("Largest step:\t%s", r.saving())
 		line("Request nothing:\t%s\nThe run itself:\t%s", r.requestNothing(), runclient.Resources(r.own))
 		line("Needed to start:\t%s (%s)\nFits its queue:\t%s", runclient.Resources(r.admission), r.workload.Annotations[tekton.ReservationAnnotation], r.verdict())
 		for _, obstacle := range r.obstacles {
@@ -84,9 +86,15 @@ func (t *taskReport) note() string {
 	case t.skipped:
 		notes = append(notes, "skipped with these params")
 	case t.unknown:
-		notes = append(notes, fmt.Sprintf("its size is not known yet; %d at a time", t.atOnce))
+		notes = append(notes, fmt.Sprintf("its size is not known yet; counted as %d", t.atOnce))
 	case t.atOnce < t.pods:
 		notes = append(notes, fmt.Sprintf("%d at a time", t.atOnce))
+	}
+	if len(t.charged) > 0 {
+		notes = append(notes, "charged "+runclient.Resources(t.charged)+" by default")
+	}
+	if t.untrimmed != "" {
+		notes = append(notes, "cannot be trimmed to its largest step: "+t.untrimmed)
 	}
 	return strings.Join(notes, ", ")
 }
@@ -101,6 +109,17 @@ func (r *report) largest() string {
 		return cmp.Or(a.requests.Cpu().Cmp(*b.requests.Cpu()), a.requests.Memory().Cmp(*b.requests.Memory()))
 	})
 	return fmt.Sprintf("%s (%s)", runclient.Resources(t.requests), t.Name)
+}
+
+// saving says what the annotation step-requests does to the peak, or would do.
+func (r *report) saving() string {
+	switch {
+	case equality.Semantic.DeepEqual(r.stepSum, r.stepLargest):
+		return "asking only for it would not lower the peak"
+	case r.trimmed:
+		return "asking only for it lowers the peak from " + runclient.Resources(r.stepSum)
+	}
+	return fmt.Sprintf("asking only for it would lower the peak to %s; set %s: %s", runclient.Resources(r.stepLargest), tekton.StepRequestsAnnotation, tekton.LargestStep)
 }
 
 func (r *report) requestNothing() string {

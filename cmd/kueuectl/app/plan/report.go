@@ -7,6 +7,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
@@ -22,6 +23,9 @@ type report struct {
 	tasks    []taskReport
 	// own is what the run holds besides its tasks, and admission all that it needs to start.
 	sum, peak, own, admission corev1.ResourceList
+	// trimmed says that the Pods ask for their largest step. stepSum and stepLargest are the peak without that and with it.
+	trimmed              bool
+	stepSum, stepLargest corev1.ResourceList
 	// queue is nil if the fit was not judged.
 	queue     *diagnosis.Queue
 	obstacles []diagnosis.Finding
@@ -33,13 +37,16 @@ type taskReport struct {
 	// pods is how many there are in all, and atOnce how many may run together.
 	pods, atOnce     int32
 	skipped, unknown bool
+	// charged is the default for a task that requests nothing, and untrimmed says why its Pod asks for more than its largest step.
+	charged   corev1.ResourceList
+	untrimmed string
 }
 
 func newReport(title string, preview *pipelinerun.Preview, queue *diagnosis.Queue) *report {
 	wl := preview.Workload
 	r := &report{title: title, workload: wl, queue: queue, own: sizing.PodRequests(&taskquota.OwnPodSet(wl.Spec.PodSets).Template.Spec)}
 	skipped := sizing.Skipped(preview.Tasks)
-	var weights []corev1.ResourceList
+	var weights, sums, largest []corev1.ResourceList
 	for _, task := range preview.Tasks {
 		podSet := utilpodset.FindPodSetByName(taskquota.TaskPodSets(preview.PodSets), kueue.PodSetReference(task.Name))
 		t := taskReport{Task: task, requests: sizing.Requests(podSet), skipped: skipped.Has(task.Name)}
@@ -49,10 +56,16 @@ func newReport(title string, preview *pipelinerun.Preview, queue *diagnosis.Queu
 				t.pods = t.atOnce
 			}
 		}
+		if charged := utilpodset.FindPodSetByName(taskquota.TaskPodSets(wl.Spec.PodSets), podSet.Name); charged != nil && sizing.IsDefaulted(charged) {
+			t.charged = sizing.Requests(charged)
+		}
+		trim := preview.Trims[task.Name]
+		t.untrimmed, sums, largest = trim.Obstacle, append(sums, sizing.Times(trim.Sum, t.atOnce)), append(largest, sizing.Times(trim.Largest, t.atOnce))
 		r.tasks, weights = append(r.tasks, t), append(weights, sizing.Times(t.requests, t.atOnce))
 		r.sum = utilresource.MergeResourceListKeepSum(r.sum, sizing.Times(t.requests, t.pods))
 	}
-	r.peak = sizing.Peak(preview.Tasks, weights)
+	r.peak, r.stepSum, r.stepLargest = sizing.Peak(preview.Tasks, weights), sizing.Peak(preview.Tasks, sums), sizing.Peak(preview.Tasks, largest)
+	r.trimmed = wl.Annotations[tekton.StepRequestsAnnotation] == string(tekton.LargestStep)
 	for i := range wl.Spec.PodSets {
 		podSet := &wl.Spec.PodSets[i]
 		r.admission = utilresource.MergeResourceListKeepSum(r.admission, sizing.Times(sizing.PodRequests(&podSet.Template.Spec), ptr.Deref(podSet.InitialCount, podSet.Count)))

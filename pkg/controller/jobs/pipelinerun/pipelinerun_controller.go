@@ -30,8 +30,10 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/scheduler/claims/demand"
+	"sigs.k8s.io/kueue/fork/pkg/scheduler/pacing/estimate"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
+	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
 // Reconciler is the only writer that starts a run's tasks or gives its quota back. Two would race.
@@ -48,6 +50,8 @@ type Reconciler struct {
 	jobs     *jobframework.JobReconciler
 	memos    *utilmaps.SyncMap[types.NamespacedName, *memo]
 	takeover takeover
+	// estimates is the scheduler's.
+	estimates *estimate.Board
 }
 
 // memo is what the reconciler remembers about a run. A restart may lose all of it.
@@ -60,6 +64,10 @@ type memo struct {
 	idleSince time.Time
 	// restsUntil is the earliest time for the next pass.
 	restsUntil time.Time
+	// estimated is the Workload whose estimate the scheduler has been given.
+	estimated types.UID
+	// learned says that the history has the run's durations.
+	learned bool
 }
 
 // NewReconciler returns the reconciler of PipelineRuns.
@@ -68,8 +76,9 @@ func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, re
 	// The webhook decided which runs are managed. Their tasks are held, so no later change of a namespace may strand them.
 	opts = append(slices.Clone(opts), jobframework.WithManageJobsWithoutQueueName(true), jobframework.WithManagedJobsNamespaceSelector(labels.Everything()))
 	observer := &observe.Observer{Client: c, Clock: options.Clock, Policy: policyOf(options), Resources: resourcesOf(options), Demands: &demand.Board{}}
+	estimates := &estimate.Board{}
 	if options.Queues != nil {
-		observer.Demands = &options.Queues.Demands
+		observer.Demands, observer.Waiters, estimates = &options.Queues.Demands, options.Queues.Continuing, &options.Queues.Estimates
 	}
 	return &Reconciler{
 		client:   c,
@@ -81,6 +90,8 @@ func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, re
 		reporter: &report.Reporter{Client: c, Recorder: report.Recorder{Events: recorder}, Resources: resourcesOf(options)},
 		jobs:     jobframework.NewReconciler(c, recorder, opts...),
 		memos:    utilmaps.NewSyncMap[types.NamespacedName, *memo](0),
+
+		estimates: estimates,
 	}, nil
 }
 
@@ -181,6 +192,7 @@ func (r *Reconciler) reconcileLocal(ctx context.Context, run *tektonv1.PipelineR
 	sizingErr := r.size(ctx, state, m)
 
 	decided := plan.Decide(state)
+	r.shareForecast(state, &decided, m)
 	applyErr := r.applier.Apply(ctx, run, &decided, m.Memory)
 	syncAfter, workloadErr := r.syncWorkload(ctx, state, &decided, m)
 	m.restsUntil = r.clock.Now().Add(plan.Rest(state))
@@ -196,6 +208,22 @@ func (r *Reconciler) reconcileLocal(ctx context.Context, run *tektonv1.PipelineR
 		retryAfter = runs.Soonest(retryAfter, expectations.Timeout)
 	}
 	return runs.Soonest(syncAfter, decided.RecheckAfter, retryAfter, probeAfter), err
+}
+
+// shareForecast tells the scheduler what the run now expects to use, and the history what it has used.
+func (r *Reconciler) shareForecast(state *plan.State, decided *plan.Plan, m *memo) {
+	wl := state.Workload
+	if decided.MeanPods == nil || wl.UID != m.estimated {
+		r.estimates.Forget(m.estimated)
+	}
+	if decided.MeanPods != nil {
+		m.estimated = wl.UID
+		r.estimates.Set(wl, decided.MeanPods)
+	}
+	if decided.Ended && wl != nil && !workloadfinish.IsFinished(wl) && state.Graph != nil && !m.learned {
+		m.learned = true
+		r.observer.History.Learn(plan.LessonOf(state, m.Pipeline))
+	}
 }
 
 // reconcileRemote keeps the hub's Workload of a run that is for a worker. It returns when to look again, or 0.
@@ -238,6 +266,9 @@ func (r *Reconciler) size(ctx context.Context, state *plan.State, m *memo) (err 
 func (r *Reconciler) memoOf(run *tektonv1.PipelineRun) *memo {
 	key := client.ObjectKeyFromObject(run)
 	m, found := r.memos.Get(key)
+	if found && m.run != run.UID {
+		r.estimates.Forget(m.estimated)
+	}
 	if !found || m.run != run.UID {
 		m = &memo{Memory: observe.NewMemory(), run: run.UID}
 		r.memos.Add(key, m)
@@ -247,6 +278,9 @@ func (r *Reconciler) memoOf(run *tektonv1.PipelineRun) *memo {
 
 // forget drops all that is kept in memory about a run.
 func (r *Reconciler) forget(run types.NamespacedName) {
+	if m, found := r.memos.Get(run); found {
+		r.estimates.Forget(m.estimated)
+	}
 	r.memos.Delete(run)
 	r.sizer.Line.Leave(run)
 	metrics.ForgetRun(run)

@@ -51,8 +51,9 @@ type PipelineRun struct {
 	view     *tektonv1.PipelineRun
 	workload *kueue.Workload
 	plan     plan.Plan
-	// reservation is recorded on the Workload, so that a change of the default leaves the run as it is.
-	reservation tekton.Reservation
+	// These are recorded on the Workload, so that a change of a default leaves the run as it is.
+	reservation  tekton.Reservation
+	stepRequests tekton.StepRequests
 	// queuedAt is the place in line of a child run's parent, or nil. With hasOwnPlace, it is a new place of the run's own.
 	queuedAt    *metav1.Time
 	hasOwnPlace bool
@@ -66,7 +67,7 @@ type PipelineRun struct {
 
 func newJob(state *plan.State, decided *plan.Plan, policy settings.Policy) *PipelineRun {
 	return &PipelineRun{
-		run: state.Run, workload: state.Workload, plan: *decided, reservation: state.Reservation,
+		run: state.Run, workload: state.Workload, plan: *decided, reservation: state.Reservation, stepRequests: state.StepRequests,
 		hasHintFields: policy.Elastic && !dispatch.IsRemote(state.Run), gone: state.Run.DeletionTimestamp != nil && decided.Ended,
 	}
 }
@@ -179,6 +180,14 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.AllChecksAnnotation, "true")
 	}
 	metav1.SetMetaDataAnnotation(&wl.ObjectMeta, tekton.ReservationAnnotation, string(j.reservation))
+	if j.stepRequests == tekton.LargestStep {
+		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, tekton.StepRequestsAnnotation, string(j.stepRequests))
+	}
+	if j.plan.Pace != nil {
+		if err := hints.SetPace(wl, j.plan.Pace); err != nil {
+			return nil, err
+		}
+	}
 	if j.hasOwnPlace {
 		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.OwnPlaceAnnotation, "true")
 	}

@@ -7,6 +7,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/size"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
@@ -19,18 +21,34 @@ type Preview struct {
 	Tasks []sizing.Task
 	// PodSets has one for each task, even under RunOnly.
 	PodSets []kueue.PodSet
+	// Trims has what asking for the largest step does, or would do, to each task that has a Pod.
+	Trims map[string]sizing.Trim
 	// Workload has no priority, because that takes a cluster.
 	Workload *kueue.Workload
 }
 
 // NewPreview sizes the resolver's run. The context must carry Tekton's configuration, and only the client's scheme is used.
 func NewPreview(ctx context.Context, c client.Client, resolver *resolve.Resolver, policy settings.Policy, limitRanges []corev1.LimitRange, wantsSlot bool) (*Preview, error) {
-	tasks, podSets, state, err := size.Preview(ctx, resolver, policy, sizing.Environment{LimitRanges: limitRanges})
+	return newPreview(ctx, c, resolver, policy, limitRanges, func(state *plan.State) { state.WantsSlot = wantsSlot })
+}
+
+// NewPreviewIn is NewPreview for a run of the queue, which may be nil.
+func NewPreviewIn(ctx context.Context, c client.Client, resolver *resolve.Resolver, policy settings.Policy, limitRanges []corev1.LimitRange, queue *diagnosis.Queue) (*Preview, error) {
+	return newPreview(ctx, c, resolver, policy, limitRanges, func(state *plan.State) { state.Queue, state.WantsSlot = queue, queue.Covers(tekton.RunResource) })
+}
+
+func newPreview(ctx context.Context, c client.Client, resolver *resolve.Resolver, policy settings.Policy, limitRanges []corev1.LimitRange, complete func(*plan.State)) (*Preview, error) {
+	env := sizing.Environment{LimitRanges: limitRanges}
+	tasks, podSets, state, err := size.Preview(ctx, resolver, policy, &env)
 	if err != nil {
 		return nil, err
 	}
-	state.WantsSlot = wantsSlot
+	trims, err := sizing.Trims(resolver.Run, tasks, env)
+	if err != nil {
+		return nil, err
+	}
+	complete(state)
 	job := newJob(state, new(plan.Decide(state)), policy)
 	wl, err := job.ConstructComposableWorkload(ctx, c, nil, nil, nil)
-	return &Preview{Tasks: tasks, PodSets: podSets, Workload: wl}, err
+	return &Preview{Tasks: tasks, PodSets: podSets, Trims: trims, Workload: wl}, err
 }

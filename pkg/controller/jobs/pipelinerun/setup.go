@@ -1,6 +1,7 @@
 package pipelinerun
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -27,6 +28,7 @@ import (
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/history"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/hooks"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/installation"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/multikueue"
@@ -105,6 +107,20 @@ func resourcesOf(options jobframework.Options) configapi.Resources {
 	return ptr.Deref(resources, configapi.Resources{})
 }
 
+const namespaceOption = "pipelinerun/namespace"
+
+// WithNamespace names Kueue's own namespace, in which the reconciler keeps the durations of tasks.
+func WithNamespace(namespace string) jobframework.Option {
+	return func(options *jobframework.Options) {
+		utilmaps.Copy(&options.IntegrationOptions, map[string]any{namespaceOption: namespace})
+	}
+}
+
+func namespaceOf(options jobframework.Options) string {
+	namespace, _ := options.IntegrationOptions[namespaceOption].(string)
+	return cmp.Or(namespace, configapi.DefaultNamespace)
+}
+
 func policyOf(options jobframework.Options) settings.Policy {
 	config, _ := options.IntegrationOptions[runs.GVK.String()].(*configapi.PipelineRunIntegration)
 	return settings.Policy{PipelineRunIntegration: ptr.Deref(config, configapi.PipelineRunIntegration{}), Elastic: features.Enabled(features.PartialPreemption)}
@@ -128,6 +144,7 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 	}
 	r.observer.Tekton, r.observer.API, r.applier.API = tektonCache, webhook.api, webhook.api
 	r.sizer.Installation, r.sizer.Abilities = webhook.installation, &installation.Abilities{Versions: webhook.versions, Client: r.client}
+	r.observer.History = history.NewStore(r.client, webhook.api, r.clock, namespaceOf(r.options))
 	r.applier.GateAlone = r.sizer.Abilities.GateAlone
 	name := strings.ToLower(runs.GVK.Kind)
 	if err := r.sizer.Abilities.FindMode(context.Background()); err != nil {
@@ -145,6 +162,7 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 		Watches(&kueue.Workload{}, handler.EnqueueRequestsFromMapFunc(r.runsOfWorkload)).
 		Watches(&kueue.Workload{}, r.holdersFirst()).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.runOfPod), managed).
+		Watches(&corev1.Pod{}, r.disruptionsFirst(), managed).
 		Watches(&kueue.LocalQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfLocalQueue), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&kueue.ClusterQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfClusterQueue), builder.WithPredicates(queueChanged)).
 		Watches(&kueue.ClusterQueue{}, report.QueueSeries()).
@@ -161,6 +179,7 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 	}
 	return errors.Join(
 		hooks.Setup(mgr, hooks.Scope{Namespaces: r.options.ManagedJobsNamespaceSelector, WithoutQueueName: r.options.ManageJobsWithoutQueueName}),
+		mgr.Add(r.observer.History),
 		outage.Setup(mgr, webhook.checkLate),
 		stray.Setup(mgr, tektonCache, r.jobs.RoleTracker()),
 	)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
@@ -22,6 +23,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/controller/core/indexer"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
@@ -77,6 +79,16 @@ func (r *Reconciler) holdersFirst() handler.EventHandler {
 		wl, isWorkload := e.Object.(*kueue.Workload)
 		if queue, ok := queue.(priorityqueue.PriorityQueue[ctrl.Request]); ok && isWorkload && e.IsInInitialList && workload.HasQuotaReservation(wl) && !workloadfinish.IsFinished(wl) {
 			queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(0)}, r.runsOfWorkload(ctx, wl)...)
+		}
+	}}
+}
+
+// disruptionsFirst puts a run ahead of all others when one of its Pods is evicted. That must be withdrawn before the kubelet reports its failure.
+func (r *Reconciler) disruptionsFirst() handler.EventHandler {
+	return handler.Funcs{UpdateFunc: func(ctx context.Context, e event.UpdateEvent, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) {
+		pod, isPod := e.ObjectNew.(*corev1.Pod)
+		if queue, ok := queue.(priorityqueue.PriorityQueue[ctrl.Request]); ok && isPod && plan.IsDisruptionTarget(pod) && plan.IsLive(pod) {
+			queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(1)}, r.runOfPod(ctx, pod)...)
 		}
 	}}
 }

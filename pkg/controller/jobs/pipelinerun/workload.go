@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -42,7 +43,9 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 		return 0, err
 	}
 	if job.queuedAt == nil {
-		job.queuedAt = plan.OwnPlace(state, m.log.Wait.Kind == "" || m.log.Wait.Kind.Passes())
+		if job.queuedAt = plan.OwnPlace(state, m.log.Wait.Kind == "" || m.log.Wait.Kind.Passes()); decided.Delay > 0 {
+			job.queuedAt = new(metav1.NewTime(ptr.Deref(job.queuedAt, metav1.NewTime(state.Now)).Add(decided.Delay)))
+		}
 		// A started run whose Workload was deleted is served as a paused one is.
 		job.hasOwnPlace = job.queuedAt != nil && (wl != nil || !plan.HasStarted(state))
 	}
@@ -59,7 +62,7 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 	if err != nil {
 		return 0, err
 	}
-	if err := r.writeInitialCounts(ctx, job); err != nil {
+	if err := r.writeCounts(ctx, job); err != nil {
 		return 0, err
 	}
 	newClass, priorityErr := r.syncPriority(ctx, run, wl)
@@ -135,18 +138,22 @@ func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun, m *memo) er
 	})
 }
 
-// writeInitialCounts comes before an evicted Workload gives its quota back. The scheduler could otherwise admit it
-// again at once for what it asked at first, which may be nothing.
-func (r *Reconciler) writeInitialCounts(ctx context.Context, job *PipelineRun) error {
+// writeCounts makes the changes to PodSets that are allowed while they hold quota. An evicted Workload gets its initial counts before it gives
+// its quota back. The scheduler could otherwise admit it again at once for what it asked at first, which may be nothing.
+func (r *Reconciler) writeCounts(ctx context.Context, job *PipelineRun) error {
 	wl := job.workload
-	if !job.plan.WriteInitialCounts {
+	if !job.plan.WriteInitialCounts && !job.plan.WriteCounts {
 		return nil
 	}
 	updated := wl.DeepCopy()
 	err := clientutil.Patch(ctx, r.client, updated, func() (bool, error) {
 		for i := range updated.Spec.PodSets {
 			podSet := &updated.Spec.PodSets[i]
-			if wanted := utilpodset.FindPodSetByName(job.plan.PodSets, podSet.Name); wanted != nil && wanted.InitialCount != nil && podSet.InitialCount != nil {
+			switch wanted := utilpodset.FindPodSetByName(job.plan.PodSets, podSet.Name); {
+			case wanted == nil || wanted.InitialCount == nil || podSet.InitialCount == nil:
+			case job.plan.WriteCounts:
+				podSet.Count = wanted.Count
+			default:
 				podSet.InitialCount = new(min(*wanted.InitialCount, podSet.Count))
 			}
 		}

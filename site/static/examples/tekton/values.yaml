@@ -12,7 +12,6 @@ kueue:
         pipelineRun: {drainTimeout: 30m}
 queues:
   namespaces: [team-a, team-b]
-  maxRuns: 20
   quota: {cpu: 48, memory: 192Gi}
   clusterQueue:
     preemption: {withinClusterQueue: LowerPriority}

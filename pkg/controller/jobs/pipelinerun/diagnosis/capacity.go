@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/pkg/resources"
+	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 )
 
 // Capacity returns the most that the ClusterQueue could hold of a flavor's resource, if nothing else in its cohort held any.
@@ -78,4 +80,28 @@ func atMost(amount resource.Quantity, limit *resource.Quantity) resource.Quantit
 		return *limit
 	}
 	return amount
+}
+
+// Affords returns as much of what is wanted as each of so many Pods of the PodSet could ever have, beside some other requests.
+func (q *Queue) Affords(podSet *kueue.PodSet, wanted, beside corev1.ResourceList, pods int32) (afforded corev1.ResourceList) {
+	for _, group := range q.resourceGroups() {
+		var best corev1.ResourceList
+		var bestShare float64
+		for _, quotas := range group.Flavors {
+			offer, share := corev1.ResourceList{}, 0.0
+			for name, amount := range utilmaps.FilterKeys(wanted, group.CoveredResources) {
+				room := q.Capacity(quotas.Name, name).DeepCopy()
+				room.Sub(beside[name])
+				if each := min(resources.ResourceValue(name, amount), resources.ResourceValue(name, room)/int64(pods)); each > 0 {
+					offer[name] = resources.NewResourceFormatter().ResourceQuantity(name, each)
+					share += float64(each) / float64(resources.ResourceValue(name, amount))
+				}
+			}
+			if share > bestShare && q.misfit(quotas.Name, podSet, nil) == "" {
+				best, bestShare = offer, share
+			}
+		}
+		utilmaps.Copy(&afforded, best)
+	}
+	return afforded
 }

@@ -133,6 +133,9 @@ func OfRun(wl *kueue.Workload, queue *Queue) Finding {
 		return found[0]
 	}
 	cause := fmt.Sprintf("Waiting for quota in LocalQueue %s", wl.Spec.QueueName)
+	if queue.paces(wl) {
+		cause = fmt.Sprintf("Waiting for its turn in LocalQueue %s", wl.Spec.QueueName)
+	}
 	// The scheduler may not have looked at the Workload since it was moved to this queue.
 	if reserved := meta.FindStatusCondition(wl.Status.Conditions, kueue.WorkloadQuotaReserved); reserved != nil && reserved.ObservedGeneration >= wl.Generation {
 		cause += ": " + reserved.Message

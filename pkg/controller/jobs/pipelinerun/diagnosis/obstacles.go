@@ -18,6 +18,7 @@ import (
 
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
@@ -36,7 +37,21 @@ func (q *Queue) Obstacles(wl *kueue.Workload) []Finding {
 
 // admissionObstacles leaves out the tasks that admission does not ask for. They may yet be skipped.
 func (q *Queue) admissionObstacles(wl *kueue.Workload) []Finding {
-	return q.obstacles(wl, func(podSet *kueue.PodSet) bool { return q.admissionCount(wl, podSet) > 0 })
+	var largest kueue.PodSetReference
+	if q.paces(wl) {
+		largest = hints.PaceOf(wl).Largest
+	}
+	return q.obstacles(wl, func(podSet *kueue.PodSet) bool { return q.admissionCount(wl, podSet) > 0 || podSet.Name == largest })
+}
+
+// paces reports whether the Workload is yet to start, and does so when its turn comes.
+func (q *Queue) paces(wl *kueue.Workload) bool {
+	return hints.IsPaced(wl) && !elastic.Continues(wl) && !q.FixesCounts(wl)
+}
+
+// FixesCounts reports whether the queue is known to admit the Workload only with all its Pods.
+func (q *Queue) FixesCounts(wl *kueue.Workload) bool {
+	return q != nil && q.Cluster != nil && !elasticity.QueueOf(q.Cluster, q.Flavors).LetsCountsMove(wl)
 }
 
 func (q *Queue) obstacles(wl *kueue.Workload, counts func(*kueue.PodSet) bool) []Finding {
@@ -142,8 +157,12 @@ func (q *Queue) podObstacles(podSet *kueue.PodSet, own bool) []Finding {
 			misfits = append(misfits, q.misfit(flavor.Name, podSet, wanted))
 		}
 		if len(wanted) > 0 && !slices.Contains(misfits, "") {
+			remedy := "raise the quota, or lower the request and create the run again"
+			if !slices.ContainsFunc(group.Flavors, func(flavor kueue.FlavorQuotas) bool { return q.misfit(flavor.Name, podSet, nil) == "" }) {
+				remedy = "give the queue a flavor with such nodes, or create the run again for the nodes that it has"
+			}
 			return []Finding{{
-				Kind: TooLarge, Task: task, Remedy: "raise the quota, or lower the request and create the run again",
+				Kind: TooLarge, Task: task, Remedy: remedy,
 				Cause: fmt.Sprintf("%s can never fit ClusterQueue %s: %s", who, q.Cluster.Name, strings.Join(misfits, ", and ")),
 			}}
 		}
@@ -163,6 +182,9 @@ func (q *Queue) flavor(name kueue.ResourceFlavorReference) *kueue.ResourceFlavor
 func (q *Queue) misfit(name kueue.ResourceFlavorReference, podSet *kueue.PodSet, requests corev1.ResourceList) string {
 	if flavor, spec := q.flavor(name), &podSet.Template.Spec; flavor != nil {
 		if utilmaps.HaveConflict(flavor.NodeLabels, spec.NodeSelector) != nil {
+			if taskquota.Grouped(podSet) {
+				return fmt.Sprintf("its node selector, or the node of its affinity assistant, excludes flavor %s", name)
+			}
 			return fmt.Sprintf("its node selector excludes flavor %s", name)
 		}
 		if spec.Affinity != nil && spec.Affinity.NodeAffinity != nil && !sizing.Reaches(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, flavor.NodeLabels) {
@@ -183,7 +205,7 @@ func (q *Queue) misfit(name kueue.ResourceFlavorReference, podSet *kueue.PodSet,
 
 // admissionCount returns how many Pods admission asks for. Where counts cannot move, that is all of them.
 func (q *Queue) admissionCount(wl *kueue.Workload, podSet *kueue.PodSet) int32 {
-	if !elasticity.QueueOf(q.Cluster, q.Flavors).LetsCountsMove(wl) {
+	if q.FixesCounts(wl) {
 		return elastic.Remaining(wl, podSet)
 	}
 	return min(elastic.Remaining(wl, podSet), ptr.Deref(podSet.InitialCount, podSet.Count))
@@ -207,7 +229,7 @@ func (q *Queue) sumObstacles(wl *kueue.Workload) []Finding {
 			if amount := sum[name]; amount.Cmp(capacity) > 0 {
 				remedy := "raise the quota"
 				if reservation := tekton.Reservation(wl.Annotations[tekton.ReservationAnnotation]); cmp.Or(reservation, tekton.AllTasks) == tekton.AllTasks && elastic.Is(wl) {
-					remedy += ", or create the run again with the reservation " + string(tekton.LargestTask)
+					remedy += ", or create the run again with the reservation " + string(tekton.Paced)
 				}
 				return []Finding{{
 					Kind: TooLarge, Remedy: remedy,

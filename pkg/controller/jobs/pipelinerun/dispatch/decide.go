@@ -147,9 +147,9 @@ func startOver(s *State) Step {
 
 // HubPlan returns the plan for a hub's Workload. The state must be that of the run without its status, since its tasks use a worker's quota.
 func HubPlan(run *tektonv1.PipelineRun, s *plan.State) plan.Plan {
-	return plan.Plan{
-		PodSets: plan.PodSets(s), Active: UsesWorkerQuota(run) && s.Workload != nil, Ended: plan.Over(run),
-		// The worker has its own timeout for Pods that do not get ready.
-		PodsReady: Cluster(run) != "",
-	}
+	p := plan.Size(s)
+	p.Active, p.Ended = UsesWorkerQuota(run) && s.Workload != nil, plan.Over(run)
+	// The worker has its own timeout for Pods that do not get ready.
+	p.PodsReady = Cluster(run) != ""
+	return p
 }

@@ -136,6 +136,9 @@ func (p *planner) mustQueueToMove(index int) bool {
 
 // NeedsQueue reports whether Decide needs State.Queue.
 func NeedsQueue(s *State) bool {
+	if chargesDefaults(s) && len(s.DefaultTaskRequests) > 0 && !Over(s.Run) {
+		return true
+	}
 	return s.Workload != nil && !Over(s.Run) && (s.Workload.Annotations[elasticapi.AvoidFlavorsAnnotation] != "" || slices.ContainsFunc(s.TaskPods, isUnschedulable) ||
 		slices.ContainsFunc(s.TopUps, func(topUp kueue.Workload) bool { return s.Now.Sub(topUp.CreationTimestamp.Time) >= editPatience }))
 }

@@ -107,7 +107,7 @@ func (w *world) newRun(rigid bool) *modelRun {
 		Run: testingrun.MakePipelineRun("run", "ns").Obj(), Workload: &kueue.Workload{}, Reservation: tekton.AllTasks,
 		FixedCounts: rigid, CountsPods: w.quota[2] > 0, KeepsQuota: !rigid && w.IntN(8) == 0, NoPartialAdmission: w.IntN(8) == 0,
 	}}
-	r.Run.Status.PipelineSpec = &tektonv1.PipelineSpec{}
+	r.Run.Status.PipelineSpec, r.FirstFlavors = &tektonv1.PipelineSpec{}, w.flavorsOf(w.flavors[0])
 	podSets := []kueue.PodSet{podSet("pipelinerun", 1, pick(w, "0", "0", "1"))}
 	r.Settings.Requests = sizing.Requests(&podSets[0])
 	var tasks []sizing.Task
@@ -131,7 +131,7 @@ func (w *world) newRun(rigid bool) *modelRun {
 		sum = sum.plus(amountOf(testingrun.Resources(reserved)).plus(amount{3}, 1), int32(max(int(one.Count), task.members)))
 	}
 	if !rigid {
-		r.Reservation = pick(w, tekton.LargestTask, tekton.LargestTask, tekton.OnDemand)
+		r.Reservation = pick(w, tekton.LargestTask, tekton.LargestTask, tekton.OnDemand, tekton.Paced, tekton.Paced)
 		if sum.within(w.quota) && !r.CountsPods {
 			r.Reservation = tekton.AllTasks
 		}
@@ -265,12 +265,21 @@ func (w *world) assign(wl *kueue.Workload, counts []int32) *kueue.Admission {
 		}
 		flavor, total := w.flavors[index], amount{}.plus(each, counts[i])
 		usage[flavor] = usage[flavor].plus(total, 1)
-		admission.PodSetAssignments = append(admission.PodSetAssignments, kueue.PodSetAssignment{
-			Name: wl.Spec.PodSets[i].Name, Count: &counts[i], Flavors: map[corev1.ResourceName]kueue.ResourceFlavorReference{corev1.ResourceCPU: flavor},
-			ResourceUsage: testingrun.Resources(fmt.Sprintf("cpu=%d memory=%d pods=%d", total[0], total[1], total[2])),
-		})
+		charged := testingrun.Resources(fmt.Sprintf("cpu=%d memory=%d pods=%d", total[0], total[1], total[2]))
+		if w.quota[2] == 0 {
+			delete(charged, corev1.ResourcePods)
+		}
+		admission.PodSetAssignments = append(admission.PodSetAssignments, kueue.PodSetAssignment{Name: wl.Spec.PodSets[i].Name, Count: &counts[i], Flavors: w.flavorsOf(flavor), ResourceUsage: charged})
 	}
 	return admission
+}
+
+func (w *world) flavorsOf(flavor kueue.ResourceFlavorReference) map[corev1.ResourceName]kueue.ResourceFlavorReference {
+	flavors := map[corev1.ResourceName]kueue.ResourceFlavorReference{corev1.ResourceCPU: flavor, corev1.ResourceMemory: flavor}
+	if w.quota[2] > 0 {
+		flavors[corev1.ResourcePods] = flavor
+	}
+	return flavors
 }
 
 func (w *world) admit(wl *kueue.Workload, admission *kueue.Admission, generation int64) {

@@ -142,6 +142,13 @@ func (w *world) writeWorkload(t *testing.T, r *modelRun, p *Plan) bool {
 	switch reserved := workload.HasQuotaReservation(wl); {
 	case p.Admission != nil && (!p.AdmissionCanWait || w.IntN(3) == 0):
 		wl.Status.Admission = p.Admission.DeepCopy()
+	case p.WriteCounts:
+		for i := range wl.Spec.PodSets {
+			wl.Spec.PodSets[i].Count = p.PodSets[i].Count
+		}
+		if !equality.Semantic.DeepEqual(wl.Spec.PodSets, elastic.PodSetsToCompare(wl, old)) {
+			t.Fatal("the webhook would refuse the new counts")
+		}
 	case !reserved && !equality.Semantic.DeepEqual(wl.Spec.PodSets, p.PodSets):
 		MarkResize(wl)
 		wl.Generation++

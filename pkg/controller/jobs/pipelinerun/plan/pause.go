@@ -22,6 +22,12 @@ func delegates(run *tektonv1.PipelineRun) bool {
 	return slices.ContainsFunc(run.Status.ChildReferences, func(ref tektonv1.ChildStatusReference) bool { return ref.Kind != pipeline.TaskRunControllerName })
 }
 
+func (p *planner) isDelegated(task string) bool {
+	return slices.ContainsFunc(p.Run.Status.ChildReferences, func(ref tektonv1.ChildStatusReference) bool {
+		return ref.Kind != pipeline.TaskRunControllerName && ref.PipelineTaskName == task
+	})
+}
+
 func hasChildRun(run *tektonv1.PipelineRun) bool {
 	return slices.ContainsFunc(run.Status.ChildReferences, func(ref tektonv1.ChildStatusReference) bool { return ref.Kind == pipeline.PipelineRunControllerName })
 }

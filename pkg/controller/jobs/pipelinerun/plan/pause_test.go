@@ -17,19 +17,19 @@ import (
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 )
 
-// queueOf has a flavor of so many CPUs for each of the pools "a" and "b".
-func queueOf(a, b string) *diagnosis.Queue {
+// queueOf has a flavor of 2 CPUs for the pool "a", and one of so many for the pool "b".
+func queueOf(b string) *diagnosis.Queue {
 	quotas := func(name, cpu string) kueue.FlavorQuotas {
 		return *utiltestingapi.MakeFlavorQuotas(name).Resource(corev1.ResourceCPU, cpu).Resource(corev1.ResourceMemory, "1Gi").Obj()
 	}
 	return &diagnosis.Queue{
-		Local: &kueue.LocalQueue{}, Cluster: utiltestingapi.MakeClusterQueue("queue").ResourceGroup(quotas("a", a), quotas("b", b)).Obj(),
+		Local: &kueue.LocalQueue{}, Cluster: utiltestingapi.MakeClusterQueue("queue").ResourceGroup(quotas("a", "2"), quotas("b", b)).Obj(),
 		Flavors: []kueue.ResourceFlavor{*utiltestingapi.MakeResourceFlavor("a").NodeLabel("pool", "a").Obj(), *utiltestingapi.MakeResourceFlavor("b").NodeLabel("pool", "b").Obj()},
 	}
 }
 
-func (s *State) onPoolA(task string, count, busy, idle int32) {
-	s.hold(task, count, busy, idle).Flavors = map[corev1.ResourceName]kueue.ResourceFlavorReference{corev1.ResourceCPU: "a"}
+func (s *State) onPoolA(task string, count, busy int32) {
+	s.hold(task, count, busy, 0).Flavors = map[corev1.ResourceName]kueue.ResourceFlavorReference{corev1.ResourceCPU: "a"}
 }
 
 func (cases planCases) runOnDemand(t *testing.T) {
@@ -46,7 +46,7 @@ func (cases planCases) runOnDemand(t *testing.T) {
 func TestARunGivesWay(t *testing.T) {
 	stop := func(s *State, name corev1.ResourceName) {
 		s.Demand.Stops = []resources.FlavorResource{{Flavor: "a", Resource: name}}
-		s.onPoolA("big", 1, 1, 0)
+		s.onPoolA("big", 1, 1)
 		s.addTaskRun(taskRun("a").Held())
 	}
 	waits := func(s *State, age time.Duration) {
@@ -71,9 +71,9 @@ func TestARunGivesWay(t *testing.T) {
 			s.hold("z", 1, 1, 0)
 			s.addTaskRun(taskRun("z"), taskPod("z", "cpu=1", corev1.PodRunning))
 		}, "wait:a active"},
-		"it waits where its queue can serve its task":   {func(s *State) { waits(s, time.Minute); s.Queue = queueOf("2", "3") }, "wait:a"},
-		"and pauses where it cannot":                    {func(s *State) { waits(s, time.Minute); s.Queue = queueOf("2", "2") }, "wait:a resize"},
-		"but lets an admin finish an edit":              {func(s *State) { waits(s, 9*time.Second); s.Queue = queueOf("2", "2") }, "wait:a"},
+		"it waits where its queue can serve its task":   {func(s *State) { waits(s, time.Minute); s.Queue = queueOf("3") }, "wait:a"},
+		"and pauses where it cannot":                    {func(s *State) { waits(s, time.Minute); s.Queue = queueOf("2") }, "wait:a resize"},
+		"but lets an admin finish an edit":              {func(s *State) { waits(s, 9*time.Second); s.Queue = queueOf("2") }, "wait:a"},
 		"it follows its LocalQueue when it needs quota": {func(s *State) { waits(s, 0); s.MovedTo = "other" }, "drop:a resize"},
 		"and not before":                                {func(s *State) { s.MovedTo = "other" }, ""},
 		"it queues again if a flavor of it is gone":     {func(s *State) { s.Placements, s.LacksFlavor = nil, true }, "resize"},
@@ -87,9 +87,9 @@ func (s *State) unscheduled(seconds int) {
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}
 	z.CreationTimestamp = *ago(1000)
 	s.addTaskRun(z, pod)
-	s.onPoolA("z", 1, 1, 0)
-	s.onPoolA("big", 0, 0, 0)
-	s.Queue, s.UnschedulableTimeout = queueOf("2", "1"), time.Minute
+	s.onPoolA("z", 1, 1)
+	s.onPoolA("big", 0, 0)
+	s.Queue, s.UnschedulableTimeout = queueOf("1"), time.Minute
 }
 
 func (s *State) avoid(value string) {
@@ -106,18 +106,18 @@ func TestATaskMovesToAnotherFlavor(t *testing.T) {
 			s.Workload.Status.Conditions = append(s.Workload.Status.Conditions, metav1.Condition{Type: kueue.WorkloadEvicted, Status: metav1.ConditionTrue, Reason: kueue.WorkloadEvictedByPodsReadyTimeout})
 		}, "withdraw:z avoid:a=a,m=a,z=a active"},
 		"never if that is turned off":            {func(s *State) { s.unscheduled(600); s.UnschedulableTimeout = 0 }, "active"},
-		"nor if no other flavor can take it":     {func(s *State) { s.unscheduled(600); s.Queue = queueOf("2", "0") }, "active"},
+		"nor if no other flavor can take it":     {func(s *State) { s.unscheduled(600); s.Queue = queueOf("0") }, "active"},
 		"its Pod goes once the Workload says so": {func(s *State) { s.unscheduled(60); s.avoid("z=a") }, "withdraw:z active"},
 		"and then its quota": {func(s *State) {
-			s.Queue = queueOf("2", "1")
-			s.onPoolA("z", 1, 1, 0)
-			s.onPoolA("big", 0, 0, 0)
+			s.Queue = queueOf("1")
+			s.onPoolA("z", 1, 1)
+			s.onPoolA("big", 0, 0)
 			s.addTaskRun(taskRun("z"), taskPod("z", "cpu=1", gated))
 			s.avoid("z=a")
 		}, "admit:"},
 		"it backs off when it has tried all":     {func(s *State) { s.unscheduled(499); s.avoid("z=b") }, "active"},
 		"and then starts over":                   {func(s *State) { s.unscheduled(500); s.avoid("z=b") }, "avoid:a=a,m=a,z=a active"},
-		"it comes back if the other flavor goes": {func(s *State) { s.Queue = queueOf("2", "0"); s.avoid("z=a") }, "avoid:"},
+		"it comes back if the other flavor goes": {func(s *State) { s.Queue = queueOf("0"); s.avoid("z=a") }, "avoid:"},
 	}.runOnDemand(t)
 }
 

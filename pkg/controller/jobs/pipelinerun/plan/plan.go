@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/podset"
@@ -25,6 +26,8 @@ const PollInterval = 5 * time.Second
 type Ungating struct {
 	Pod       *corev1.Pod
 	Placement podset.PodSetInfo
+	// Trimmed is the Pod with the requests that it must be given first, or nil.
+	Trimmed *corev1.Pod
 }
 
 // Plan is what to do about a State.
@@ -70,6 +73,13 @@ type Plan struct {
 	// PodSets is what the Workload should ask for. Apart from the initial counts of an evicted one, it can take effect only while no quota is reserved.
 	PodSets     []kueue.PodSet
 	Reclaimable []kueue.ReclaimablePod
+	// Pace and Delay are for a new Workload. Pace is nil unless the run is paced, and Delay moves its place in line.
+	Pace  *hints.Pace
+	Delay time.Duration
+	// MeanPods is what an admitted, paced run now expects to use, or nil.
+	MeanPods hints.MeanPods
+	// WriteCounts says that the admitted Workload must get the higher counts of PodSets, because a matrix has more members than was assumed.
+	WriteCounts bool
 	// WriteInitialCounts says that the Workload must get the initial counts of PodSets before it gives its quota back.
 	WriteInitialCounts bool
 	// Resize says why the Workload must give up its quota and queue again, or is empty.
@@ -110,6 +120,7 @@ func Decide(s *State) Plan {
 	p.checkOverdue()
 	p.observePods()
 	p.sizePodSets()
+	p.forecastNewRun()
 	p.stopTasks()
 	p.avoidFlavors()
 	p.noteRefusedTasks()

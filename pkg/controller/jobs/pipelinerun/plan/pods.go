@@ -102,6 +102,13 @@ func hasVerdict(pod *corev1.Pod) bool {
 	return stepsEnded(pod) || anyContainer(all, stepPrefix, failed) || anyContainer(all, stepPrefix, cannotStart) || anyContainer(all, sidecarPrefix, cannotStart)
 }
 
+// IsDisruptionTarget reports whether Kubernetes is stopping the Pod, as for a drain.
+func IsDisruptionTarget(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
+	})
+}
+
 // UnschedulableCause says why a Pod that may be scheduled has no node, or returns "".
 func UnschedulableCause(pod *corev1.Pod) string {
 	for _, c := range pod.Status.Conditions {

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
 )
 
 // This file describes a run to the package taskquota, and turns its answer into writes to TaskRuns and Pods.
@@ -46,11 +47,22 @@ func (p *planner) divideQuota() {
 		assistantsPlaced = p.startAssistants()
 	}
 	rests := mayStart && p.Reservation != tekton.RunOnly && p.rests()
-	result := taskquota.Decide(&taskquota.Request{
+	paced := mayStart && p.Reservation == tekton.Paced && !p.FixedCounts
+	request := &taskquota.Request{
 		Rules: p.rules(), Now: p.Now, Workload: p.Workload, TopUps: p.TopUps, Tasks: p.describeTasks(mayStart),
 		Outdated: outdated, MayStart: mayStart, Requeues: p.Resize != "", Ending: p.over() || p.Run.IsCancelled(), Ended: p.Ended, Active: p.Active,
 		Rests: rests && p.Reservation != tekton.AllTasks || len(p.Refused) > 0, Yields: mayStart && p.Demand.ForChild && hasChildRun(p.Run), Stops: p.Demand.Stops,
-	})
+		ReservesNothing: paced,
+	}
+	if paced {
+		p.forecastStartedRun(rests && len(p.Refused) == 0)
+	}
+	if paced && !request.Requeues && !request.Ending && !elastic.Shrinking(p.Workload) {
+		if request.Expects = p.expectsTask(); p.MovedTo == "" && !p.OthersWait {
+			request.HandOverFlavors = p.FirstFlavors
+		}
+	}
+	result := taskquota.Decide(request)
 	p.Ask, p.Drop, p.Reclaimable, p.starved = result.Ask, result.Drop, result.Reclaimable, result.Starved || len(p.Refused) > 0
 	p.Admission, p.AdmissionCanWait = result.Admission, result.AdmissionCanWait
 	for _, wait := range result.Waits {

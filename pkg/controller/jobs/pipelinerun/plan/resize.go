@@ -28,10 +28,14 @@ import (
 )
 
 // PodSets returns what the Workload should ask for, and decides nothing else.
-func PodSets(s *State) []kueue.PodSet {
+func PodSets(s *State) []kueue.PodSet { return Size(s).PodSets }
+
+// Size returns a plan that has only PodSets, Pace and Delay.
+func Size(s *State) Plan {
 	p := &planner{State: s, tasks: groupTasks(s)}
 	p.sizePodSets()
-	return p.PodSets
+	p.forecastNewRun()
+	return Plan{PodSets: p.PodSets, Pace: p.Pace, Delay: p.Delay}
 }
 
 // sizePodSets corrects the PodSets by what the run's Pods have shown. A Workload's PodSets only ever grow.
@@ -61,6 +65,7 @@ func (p *planner) sizePodSets() {
 		p.fitTask(&p.PodSets[i], p.tasks.get(string(p.PodSets[i].Name)))
 	}
 	p.fitAssistants()
+	p.chargeDefaults()
 	if p.Workload == nil || !workload.HasQuotaReservation(p.Workload) || p.givesQuotaBack() {
 		p.reserveReadyTask()
 	}
@@ -103,16 +108,32 @@ func (p *planner) fitTask(podSet *kueue.PodSet, t *task) {
 	if podSet.Count == 0 {
 		podSet.Count = min(t.count((*member).wantsToRun), sizing.UnknownMatrixCount)
 	}
+	p.widen(podSet, t)
 	// In reverse, so that the node selector is that of the first member to start.
 	for _, m := range slices.Backward(t.members) {
 		if m.wantsToRun() && len(m.gated) > 0 {
-			grow(&podSet.Template.Spec.Containers[0], m.gated[0])
+			if sizing.IsDefaulted(podSet) && len(sizing.PodRequests(&m.gated[0].Spec)) > 0 {
+				sizing.SetDefaulted(podSet, false)
+			}
+			grow(&podSet.Template.Spec.Containers[0], p.trimmed(m.gated[0], podSet))
 			utilmaps.Copy(&podSet.Template.Spec.NodeSelector, m.gated[0].Spec.NodeSelector)
 			p.confine(podSet, m.gated[0])
 			if lacksOverhead(m.gated[0], podSet) {
 				podSet.Template.Spec.RuntimeClassName = m.gated[0].Spec.RuntimeClassName
 			}
 		}
+	}
+}
+
+// widen lets a matrix whose size was not known run as many Pods at once as it turns out to have.
+func (p *planner) widen(podSet *kueue.PodSet, t *task) {
+	members := t.counts().Unfinished
+	if members <= podSet.Count || !t.listed || podSet.InitialCount == nil || p.Workload == nil || p.FixedCounts {
+		return
+	}
+	stored := utilpodset.FindPodSetByName(taskquota.TaskPodSets(p.Workload.Spec.PodSets), podSet.Name)
+	if members = min(members, cmp.Or(p.Settings.MaxParallel[t.name], members)); stored != nil && members > stored.Count && elastic.Remaining(p.Workload, stored) == stored.Count {
+		podSet.Count, p.WriteCounts = members, Admitted(p.Workload)
 	}
 }
 
@@ -197,7 +218,7 @@ func (p *planner) misfit(pod *corev1.Pod, podSet *kueue.PodSet, placement podset
 	if lacksOverhead(pod, podSet) {
 		return "has a Pod with the overhead of another RuntimeClass than was reserved for"
 	}
-	return cmp.Or(exceeds(pod, &podSet.Template.Spec.Containers[0]), p.contradicts(pod, placement))
+	return cmp.Or(exceeds(p.trimmed(pod, podSet), &podSet.Template.Spec.Containers[0]), p.contradicts(pod, placement))
 }
 
 func lacksOverhead(pod *corev1.Pod, podSet *kueue.PodSet) bool {

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
@@ -34,21 +36,42 @@ func (p *planner) startGranted(grant taskquota.Grant, assistantsPlaced bool) {
 		utilmaps.Copy(&placement.Labels, map[string]string{constants.PodSetLabel: string(podSet.Name)})
 	}
 	members := p.tasks.get(string(podSet.Name)).members
-	p.start(members[slices.IndexFunc(members, func(m *member) bool { return m.name == grant.Member })], placement)
+	p.start(members[slices.IndexFunc(members, func(m *member) bool { return m.name == grant.Member })], podSet, placement)
 }
 
-func (p *planner) start(m *member, placement podset.PodSetInfo) {
+// start takes no PodSet for a task that is not counted.
+func (p *planner) start(m *member, podSet *kueue.PodSet, placement podset.PodSetInfo) {
 	switch {
 	case m.pending():
 		p.Release = append(p.Release, m.taskRun)
 	case len(m.gated) > 0:
 		placement.Annotations = maps.Clone(placement.Annotations)
 		utilmaps.Copy(&placement.Annotations, map[string]string{tekton.ReleasedAtAnnotation: p.Now.UTC().Format(time.RFC3339)})
-		p.Ungate = append(p.Ungate, Ungating{Pod: m.gated[0], Placement: placement})
-		p.Active = true
+		ungating := Ungating{Pod: m.gated[0], Placement: placement}
+		if trimmed := p.trimmed(ungating.Pod, podSet); trimmed != ungating.Pod {
+			ungating.Trimmed = trimmed
+		}
+		p.Ungate, p.Active = append(p.Ungate, ungating), true
 	case m.lacksResourceQuota():
 		p.AskAgain = append(p.AskAgain, m.taskRun)
 	}
+}
+
+// trimmed returns a gated Pod as it will be released. Only what exceeds the PodSet is trimmed, so a Pod is never trimmed twice.
+func (p *planner) trimmed(pod *corev1.Pod, podSet *kueue.PodSet) *corev1.Pod {
+	if p.StepRequests != tekton.LargestStep || podSet == nil || p.Untrimmable.Has(pod.UID) {
+		return pod
+	}
+	requests, reserved := sizing.PodRequests(&pod.Spec), sizing.Requests(podSet)
+	excess := slices.DeleteFunc(slices.Clone(sizing.Trimmable), func(name corev1.ResourceName) bool { return new(requests[name]).Cmp(reserved[name]) <= 0 })
+	if len(excess) == 0 {
+		return pod
+	}
+	trimmed := pod.DeepCopy()
+	if sizing.TrimSteps(&trimmed.Spec, p.LimitRanges, excess...); equality.Semantic.DeepEqual(sizing.PodRequests(&trimmed.Spec), requests) {
+		return pod
+	}
+	return trimmed
 }
 
 // startUncounted starts the tasks of a RunOnly run, which need no grant. Every Pod goes to the flavor of the run's own PodSet.
@@ -82,13 +105,13 @@ func (p *planner) startUncounted() {
 		case m.pending():
 			if t.name != "" && p.Resize == "" && !Stops(p.Run, t.name) && released[t] < limit {
 				released[t]++
-				p.start(m, placement)
+				p.start(m, nil, placement)
 			}
 		case len(m.gated) > 0 && (len(m.live) > 0 || running[t] < limit) && placeable(fmt.Sprintf("task %q", t.name), m.gated[0]):
 			if len(m.live) == 0 {
 				running[t]++
 			}
-			p.start(m, placement)
+			p.start(m, nil, placement)
 		}
 	})
 }

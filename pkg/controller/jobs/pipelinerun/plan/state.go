@@ -15,6 +15,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/forecast"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
@@ -33,6 +34,11 @@ type State struct {
 	Placements []podset.PodSetInfo
 	// Sized is a fresh sizing of the run. It is needed where the Workload is missing or lacks a task.
 	Sized []kueue.PodSet
+	// Graph is nil unless the run has just been sized, or has started. Skipped has the tasks that the params rule out, and comes with Sized.
+	Graph   []forecast.Task
+	Skipped sets.Set[string]
+	// Durations is what earlier runs of the pipeline have shown, or nil.
+	Durations forecast.Durations
 
 	// TopUps are those that the Workload owns.
 	TopUps []kueue.Workload
@@ -42,6 +48,10 @@ type State struct {
 	Queue *diagnosis.Queue
 	// MovedTo is the ClusterQueue that the run's LocalQueue names, if another has admitted the run.
 	MovedTo kueue.ClusterQueueReference
+	// FirstFlavors has the flavor that the ClusterQueue lists first for each resource.
+	FirstFlavors map[corev1.ResourceName]kueue.ResourceFlavorReference
+	// OthersWait says that a task which ranks before the run's waits in that queue.
+	OthersWait bool
 	// LacksFlavor says that there are no Placements because a flavor of the admission was deleted.
 	LacksFlavor bool
 
@@ -55,6 +65,10 @@ type State struct {
 	// Reach has, for the PersistentVolumeClaims of gated Pods, the nodes from which the volume can be reached.
 	Reach map[string]*corev1.NodeSelector
 
+	// LimitRanges is needed only where a gated Pod is to be trimmed. Untrimmable has the Pods for which that was refused.
+	LimitRanges []corev1.LimitRange
+	Untrimmable sets.Set[types.UID]
+
 	// EndDueSince is since when EndIsDue has been true, or zero.
 	EndDueSince time.Time
 	// Refusals has the TaskRuns whose last release or cancel was refused.
@@ -64,7 +78,11 @@ type State struct {
 
 	Settings     settings.Settings
 	Reservation  tekton.Reservation
+	StepRequests tekton.StepRequests
 	DrainTimeout *metav1.Duration
+	// DefaultTaskRequests is the Configuration's, and ShortestFirst its order.
+	DefaultTaskRequests corev1.ResourceList
+	ShortestFirst       bool
 	// UnschedulableTimeout is how long a Pod may find no node before its task moves to another flavor, or 0 for ever.
 	UnschedulableTimeout time.Duration
 

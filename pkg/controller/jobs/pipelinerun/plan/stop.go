@@ -80,9 +80,7 @@ func (p *planner) isDisrupted(t *task, m *member, pod *corev1.Pod) bool {
 		return false
 	}
 	p.recheck(nodeCheck)
-	return p.GoneNodes.Has(pod.Spec.NodeName) || slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
-	})
+	return p.GoneNodes.Has(pod.Spec.NodeName) || IsDisruptionTarget(pod)
 }
 
 func (p *planner) stopTasks() {

@@ -34,6 +34,9 @@ type Resolver struct {
 	Turn Turn
 	// StandIn, if set, answers in place of Tekton's resolvers.
 	StandIn func(ctx context.Context, resolver tektonv1.ResolverName, params tektonv1.Params, into any) error
+
+	// PipelineAnnotations is set by Pipeline.
+	PipelineAnnotations map[string]string
 }
 
 // Turn is a run's place in the line at Tekton's resolvers.
@@ -54,6 +57,7 @@ func (r *Resolver) Pipeline(ctx context.Context) ([]sizing.Task, error) {
 	if err != nil {
 		return nil, describe(err, tektonv1.PipelineRunReasonCouldntGetPipeline, "pipelineRef")
 	}
+	r.PipelineAnnotations = pipeline.Annotations
 	spec, vars := &pipeline.Spec, runVariables(r.Run, pipeline.Name)
 	if err := vars.addDefaults(spec.Params, r.Run.Spec.Params); err != nil {
 		return nil, &Error{Reason: tektonv1.PipelineRunReasonFailedValidation, Permanent: true, Message: err.Error()}

@@ -22,12 +22,12 @@ type Policy struct {
 func (p *Policy) ReservationFor(s *Settings) (tekton.Reservation, *field.Error) {
 	// The manager does not start with a value that is not valid.
 	configured, _ := tekton.ParseReservation(p.Reservation)
-	fallback := cmp.Or(configured, tekton.LargestTask)
+	fallback := cmp.Or(configured, tekton.Paced)
 	var err *field.Error
 	chosen := cmp.Or(s.Reservation, fallback)
 	if chosen == tekton.RunOnly && configured != tekton.RunOnly && !p.AllowRunOnly {
 		chosen, err = fallback, field.Forbidden(annotationsPath.Key(tekton.ReservationAnnotation), fmt.Sprintf(
-			"this Kueue does not allow runs whose tasks go uncounted; use %s, or have integrations.pipelineRun.allowRunOnly set in its Configuration", tekton.LargestTask))
+			"this Kueue does not allow runs whose tasks go uncounted; use %s, or have integrations.pipelineRun.allowRunOnly set in its Configuration", tekton.Paced))
 	}
 	if !p.Elastic {
 		return tekton.AllTasks, err
@@ -35,8 +35,23 @@ func (p *Policy) ReservationFor(s *Settings) (tekton.Reservation, *field.Error) 
 	return chosen, err
 }
 
+// StepRequestsFor returns the first that is named of the run's choice, its Pipeline's and the admin's.
+func (p *Policy) StepRequestsFor(run, pipeline *Settings) tekton.StepRequests {
+	configured, _ := tekton.ParseStepRequests(p.StepRequests)
+	return cmp.Or(run.StepRequests, pipeline.StepRequests, configured, tekton.SumOfSteps)
+}
+
+// IsShortestFirst reports whether a run's expected work moves its place in line.
+func (p *Policy) IsShortestFirst() bool {
+	order, _ := tekton.ParseOrder(p.Order)
+	return order == tekton.ShortestFirst
+}
+
 // Warnings names the annotations that are valid but have no effect.
 func (p *Policy) Warnings(s *Settings) []string {
+	if reservation, _ := p.ReservationFor(s); reservation == tekton.RunOnly && s.StepRequests == tekton.LargestStep {
+		return []string{fmt.Sprintf("%s has no effect: under the reservation %s, Kueue does not size the tasks", tekton.StepRequestsAnnotation, tekton.RunOnly)}
+	}
 	if p.Elastic || s.Reservation == "" || s.Reservation == tekton.AllTasks {
 		return nil
 	}

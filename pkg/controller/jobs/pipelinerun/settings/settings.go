@@ -26,8 +26,9 @@ type Settings struct {
 	Requests corev1.ResourceList
 	// MaxParallel caps the count of matrix tasks, by name.
 	MaxParallel map[string]int32
-	// Reservation is empty if the run names none.
-	Reservation tekton.Reservation
+	// Reservation and StepRequests are empty if the run names none.
+	Reservation  tekton.Reservation
+	StepRequests tekton.StepRequests
 	// Interruptible holds task names. It is empty for "*", which sets AllInterruptible.
 	Interruptible       []string
 	AllInterruptible    bool
@@ -60,6 +61,8 @@ func parserFor(key string) func(s *Settings, key, value string) error {
 	switch {
 	case key == tekton.ReservationAnnotation:
 		return (*Settings).parseReservation
+	case key == tekton.StepRequestsAnnotation:
+		return (*Settings).parseStepRequests
 	case key == tekton.MaxParallelAnnotation:
 		return (*Settings).parseMaxParallel
 	case key == tekton.InterruptibleTasksAnnotation:
@@ -74,6 +77,11 @@ func parserFor(key string) func(s *Settings, key, value string) error {
 
 func (s *Settings) parseReservation(_, value string) (err error) {
 	s.Reservation, err = tekton.ParseReservation(value)
+	return err
+}
+
+func (s *Settings) parseStepRequests(_, value string) (err error) {
+	s.StepRequests, err = tekton.ParseStepRequests(value)
 	return err
 }
 

@@ -75,10 +75,10 @@ func TestReservationFor(t *testing.T) {
 		named, want          tekton.Reservation
 		wantErr, wantWarning bool
 	}{
-		"the default":            {policy: Policy{Elastic: true}, want: tekton.LargestTask},
+		"the default":            {policy: Policy{Elastic: true}, want: tekton.Paced},
 		"the admin's, as typed":  {policy: Policy{config{Reservation: "ondemand"}, true}, want: tekton.OnDemand},
 		"the run's":              {policy: Policy{config{Reservation: "OnDemand"}, true}, named: tekton.AllTasks, want: tekton.AllTasks},
-		"RunOnly":                {policy: Policy{Elastic: true}, named: tekton.RunOnly, want: tekton.LargestTask, wantErr: true},
+		"RunOnly":                {policy: Policy{Elastic: true}, named: tekton.RunOnly, want: tekton.Paced, wantErr: true},
 		"RunOnly where allowed":  {policy: Policy{config{AllowRunOnly: true}, true}, named: tekton.RunOnly, want: tekton.RunOnly},
 		"RunOnly as the default": {policy: Policy{config{Reservation: "RunOnly"}, true}, named: tekton.RunOnly, want: tekton.RunOnly},
 		"with the gate off":      {named: tekton.OnDemand, want: tekton.AllTasks, wantWarning: true},

@@ -89,12 +89,13 @@ func larger(a, b resource.Quantity) resource.Quantity {
 	return a
 }
 
-// applyAPIServerDefaults fills a missing request from the container's limit, or else from a LimitRange.
+// applyAPIServerDefaults fills a missing request from the container's limit, or else from a LimitRange, and a missing limit from a LimitRange.
 // Which of several LimitRanges the API server takes is not defined, so this takes the largest default.
 func applyAPIServerDefaults(spec *corev1.PodSpec, limitRanges []corev1.LimitRange) {
-	var defaults corev1.ResourceList
+	var defaults, defaultLimits corev1.ResourceList
 	for _, item := range containerLimits(limitRanges) {
 		defaults = utilresource.MergeResourceListKeepMax(defaults, item.DefaultRequest)
+		defaultLimits = utilresource.MergeResourceListKeepMax(defaultLimits, item.Default)
 	}
 	for _, container := range allContainers(spec) {
 		requests := corev1.ResourceList{}
@@ -105,6 +106,6 @@ func applyAPIServerDefaults(spec *corev1.PodSpec, limitRanges []corev1.LimitRang
 				requests[name] = quantity
 			}
 		}
-		container.Resources.Requests = requests
+		container.Resources.Requests, container.Resources.Limits = requests, utilresource.MergeResourceListKeepFirst(container.Resources.Limits, defaultLimits)
 	}
 }

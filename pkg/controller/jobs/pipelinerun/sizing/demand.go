@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"sigs.k8s.io/kueue/fork/internal/forecast"
 	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
 )
 
@@ -43,6 +44,15 @@ func Skipped(tasks []Task) sets.Set[string] {
 		}
 	}
 	return guarded.Union(stranded)
+}
+
+// Graph returns the order of the tasks.
+func Graph(tasks []Task) []forecast.Task {
+	graph := make([]forecast.Task, len(tasks))
+	for i, task := range tasks {
+		graph[i] = forecast.Task{Name: task.Name, After: task.Deps(), Finally: task.Finally}
+	}
+	return graph
 }
 
 // Peak returns, for each resource, the most that tasks which may run at the same time request together.

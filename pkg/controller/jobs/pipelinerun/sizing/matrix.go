@@ -8,7 +8,7 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 )
 
-// UnknownMatrixCount is the count of a matrix whose size an earlier task's result decides.
+// UnknownMatrixCount is the count of a matrix whose size an earlier task's result decides, until that is known.
 const UnknownMatrixCount = 8
 
 // podCount returns how many of the task's Pods may run at once. Its params must have been substituted.

@@ -26,13 +26,26 @@ type Environment struct {
 	RuntimeClasses []nodev1.RuntimeClass
 	// Claims has those that the run's workspaces name.
 	Claims map[string]Claim
+	// TrimsSteps says that a Pod asks only for its largest step.
+	TrimsSteps bool
 }
 
 const stepPrefix = "step-"
 
 // TaskRequests returns what the task's Pod will request, without RuntimeClass overhead.
-// It follows the order in which Tekton and then the API server set requests.
 func TaskRequests(task *tektonv1.TaskSpec, overrides *tektonv1.PipelineTaskRunSpec, env Environment) (corev1.ResourceList, error) {
+	spec, err := taskPod(task, overrides, env)
+	if err != nil {
+		return nil, err
+	}
+	if env.TrimsSteps {
+		TrimSteps(spec, env.LimitRanges, Trimmable...)
+	}
+	return PodRequests(spec), nil
+}
+
+// taskPod returns the containers of the task's Pod, with their resources. It follows the order in which Tekton and then the API server set those.
+func taskPod(task *tektonv1.TaskSpec, overrides *tektonv1.PipelineTaskRunSpec, env Environment) (*corev1.PodSpec, error) {
 	steps, err := stepContainers(task, overrides)
 	if err != nil {
 		return nil, err
@@ -53,7 +66,7 @@ func TaskRequests(task *tektonv1.TaskSpec, overrides *tektonv1.PipelineTaskRunSp
 	applyContainerDefaults(&spec, env.Defaults.DefaultContainerResourceRequirements)
 	shareLimitRange(spec.Containers[:len(steps)], env.LimitRanges)
 	applyAPIServerDefaults(&spec, env.LimitRanges)
-	return PodRequests(&spec), nil
+	return &spec, nil
 }
 
 // PodRequests returns the non-zero requests of a Pod. Overhead is left out, because Kueue adds it from the RuntimeClass.

@@ -26,6 +26,8 @@ const (
 	runPodSetName = "pipelinerun"
 	runContainer  = "run"
 	taskContainer = "task"
+	// defaultedContainer is for a task that requests nothing, and is charged the Configuration's default.
+	defaultedContainer = "default"
 	// The scheduler gives the PodSets of a group the same flavors.
 	assistantGroup = "affinity-assistant"
 
@@ -137,4 +139,16 @@ func SetRunSlot(own *kueue.PodSet, wanted bool) {
 	} else {
 		delete(run.Resources.Requests, tekton.RunResource)
 	}
+}
+
+// SetDefaulted records whether a task's PodSet asks for the Configuration's default in place of what its Pod does.
+func SetDefaulted(podSet *kueue.PodSet, defaulted bool) {
+	if podSet.Template.Spec.Containers[0].Name = taskContainer; defaulted {
+		podSet.Template.Spec.Containers[0].Name = defaultedContainer
+	}
+}
+
+// IsDefaulted returns what SetDefaulted has recorded.
+func IsDefaulted(podSet *kueue.PodSet) bool {
+	return podSet.Template.Spec.Containers[0].Name == defaultedContainer
 }

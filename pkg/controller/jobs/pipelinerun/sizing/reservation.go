@@ -45,31 +45,40 @@ func Reserve(podSets []kueue.PodSet, tasks []Task, reservation tekton.Reservatio
 	if reservation == tekton.AllTasks {
 		return
 	}
-	// A run with an assistant reserves a task even under OnDemand. Otherwise assistants alone could fill the queue,
+	// A run with an assistant needs room for a task under every reservation. Otherwise assistants alone could fill the queue,
 	// and the group's flavor, which admission fixes, could be one that has no room for any task.
 	reserves := reservation == tekton.LargestTask || slices.ContainsFunc(podSets, func(podSet kueue.PodSet) bool { return SharesAssistantNode(&podSet) })
 	ReserveLargest(podSets, func(podSet *kueue.PodSet) bool {
-		return reserves && podSet.InitialCount == nil && !slices.ContainsFunc(slices.Collect(maps.Keys(Requests(podSet))), utilresource.IsExtendedResourceName)
+		return reserves && podSet.InitialCount == nil && IsOrdinary(podSet)
 	})
 }
 
+// IsOrdinary reports whether a task asks for no GPU or other extended resource. Only such a task is reserved for.
+func IsOrdinary(podSet *kueue.PodSet) bool {
+	return !slices.ContainsFunc(slices.Collect(maps.Keys(Requests(podSet))), utilresource.IsExtendedResourceName)
+}
+
 // ReserveLargest makes admission ask for one Pod of the largest eligible task, and for no other task.
-// Among equals that is the last to run, so that the others can use its quota first.
 func ReserveLargest(podSets []kueue.PodSet, eligible func(*kueue.PodSet) bool) {
-	var largest *kueue.PodSet
+	largest := Largest(podSets, eligible)
 	for i := taskquota.FirstTask; i < len(podSets); i++ {
-		podSet := &podSets[i]
-		if podSet.Downscale == nil {
-			continue
+		if podSets[i].Downscale != nil {
+			podSets[i].InitialCount = new(int32(0))
 		}
-		if podSet.Count > 0 && eligible(podSet) && (largest == nil || compareSizes(podSet, largest) >= 0) {
-			largest = podSet
-		}
-		podSet.InitialCount = new(int32(0))
 	}
 	if largest != nil {
 		largest.InitialCount = new(int32(1))
 	}
+}
+
+// Largest returns the largest eligible task, or nil. Among equals that is the last to run, so that the others can use its quota first.
+func Largest(podSets []kueue.PodSet, eligible func(*kueue.PodSet) bool) (largest *kueue.PodSet) {
+	for i := taskquota.FirstTask; i < len(podSets); i++ {
+		if podSet := &podSets[i]; podSet.Downscale != nil && podSet.Count > 0 && eligible(podSet) && (largest == nil || compareSizes(podSet, largest) >= 0) {
+			largest = podSet
+		}
+	}
+	return largest
 }
 
 func compareSizes(a, b *kueue.PodSet) int {

@@ -26,7 +26,7 @@ func ExtendBy(timeouts *tektonv1.TimeoutFields, allowance time.Duration) {
 			parts = 1
 		}
 		if timeout.Duration > 0 && timeout.Duration < fixedAllowance {
-			timeout.Duration = max(timeout.Truncate(markSize), markSize) + parts*(allowance/time.Minute)*unit
+			timeout.Duration = max(timeout.Truncate(markSize), markSize) + time.Duration(parts*int(allowance.Minutes()))*unit
 		}
 	}
 }
@@ -37,7 +37,7 @@ func ExtendBy(timeouts *tektonv1.TimeoutFields, allowance time.Duration) {
 func Extend(timeouts *tektonv1.TimeoutFields) {
 	for timeout, parts := range partsOf(timeouts) {
 		if timeout.Duration > 0 && timeout.Duration < fixedAllowance {
-			timeout.Duration += parts * fixedAllowance
+			timeout.Duration += time.Duration(parts) * fixedAllowance
 		}
 	}
 }
@@ -52,20 +52,20 @@ func Restore(timeouts *tektonv1.TimeoutFields) {
 }
 
 // partsOf returns the timeouts that are set, with how many allowances each gets.
-func partsOf(timeouts *tektonv1.TimeoutFields) map[*metav1.Duration]time.Duration {
-	parts := map[*metav1.Duration]time.Duration{timeouts.Pipeline: 2, timeouts.Tasks: 1, timeouts.Finally: 1}
+func partsOf(timeouts *tektonv1.TimeoutFields) map[*metav1.Duration]int {
+	parts := map[*metav1.Duration]int{timeouts.Pipeline: 2, timeouts.Tasks: 1, timeouts.Finally: 1}
 	delete(parts, nil)
 	return parts
 }
 
 // extraOf returns by how much a timeout, which may be nil, was lengthened.
-func extraOf(timeout *metav1.Duration, parts time.Duration) time.Duration {
+func extraOf(timeout *metav1.Duration, parts int) time.Duration {
 	if timeout == nil {
 		return 0
 	}
-	extra := timeout.Duration % markSize * unit
+	extra := time.Duration((timeout.Duration % markSize).Nanoseconds()) * unit
 	if extra == 0 {
-		extra = parts * fixedAllowance
+		extra = time.Duration(parts) * fixedAllowance
 	}
 	if extra >= timeout.Duration {
 		return 0

@@ -59,7 +59,7 @@ func Check(run *tektonv1.PipelineRun, usage *Usage, now time.Time) (status *tekt
 	}
 	status = editable(&run.Status)
 	// enforce moves a start time back if the timeout is used up.
-	enforce := func(start *metav1.Time, key string, timeout *metav1.Duration, parts time.Duration) *metav1.Time {
+	enforce := func(start *metav1.Time, key string, timeout *metav1.Duration, parts int) *metav1.Time {
 		extra := extraOf(timeout, parts)
 		if start == nil || extra == 0 {
 			return start

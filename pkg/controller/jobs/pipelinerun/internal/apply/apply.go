@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/clock"
@@ -51,17 +53,29 @@ func (a *Applier) Apply(ctx context.Context, run *tektonv1.PipelineRun, p *plan.
 			return nil
 		})
 	}
+	var mu sync.Mutex
 	for _, ungating := range p.Ungate {
 		m.Unseen.WillUngate(ungating.Pod)
 		add("ungating Pod", ungating.Pod, func() error {
-			err := ungate(ctx, a.Client, run, ungating.Pod, ungating.Placement)
+			pod, err := trim(ctx, a.Client, ungating)
+			// The Pod may be gone, or the API server may lack the subresource.
+			if runs.IsRefusal(err) || apierrors.IsNotFound(err) {
+				mu.Lock()
+				defer mu.Unlock()
+				m.Untrimmable.Insert(pod.UID)
+				a.Recorder.RecordAbout(run, pod, corev1.EventTypeWarning, report.ReasonNotTrimmed, fmt.Sprintf("Pod %s is charged the sum of its steps, because it cannot be resized: %v", pod.Name, err))
+				p.RecheckAfter = time.Millisecond
+				return nil
+			} else if err != nil {
+				return err
+			}
+			err = ungate(ctx, a.Client, run, pod, ungating.Placement)
 			if err == nil && a.GateAlone() && runs.Owner(ungating.Pod, pipeline.TaskRunControllerName) != nil {
 				metrics.TaskWait.WithLabelValues(m.Queue).Observe(a.Clock.Since(ungating.Pod.CreationTimestamp.Time).Seconds())
 			}
 			return err
 		})
 	}
-	var mu sync.Mutex
 	// setSpecStatus takes note of how long the API server has been refusing.
 	setSpecStatus := func(taskRun *tektonv1.TaskRun, from, to tektonv1.TaskRunSpecStatus) (bool, error) {
 		changed, err := runs.ReplaceSpecStatus(ctx, a.Client, taskRun, string(from), string(to))
@@ -99,10 +113,14 @@ func (a *Applier) Apply(ctx context.Context, run *tektonv1.PipelineRun, p *plan.
 			return err
 		}
 	}
-	for _, topUp := range p.Ask {
-		if !m.Unseen.AwaitsTopUp(topUp) {
-			add("creating the top-up", topUp, remember(func() error { return a.Client.Create(ctx, topUp) }, func() { m.Unseen.CreatedTopUp(topUp, a.Clock.Now()) }))
-		}
+	// One after another, so that where there is room for only some tasks, the first in the pipeline get it.
+	if asks := slices.DeleteFunc(slices.Clone(p.Ask), m.Unseen.AwaitsTopUp); len(asks) > 0 {
+		add("creating the top-ups of PipelineRun", run, func() (err error) {
+			for _, topUp := range asks {
+				err = errors.Join(err, remember(func() error { return a.Client.Create(ctx, topUp) }, func() { m.Unseen.CreatedTopUp(topUp, a.Clock.Now()) })())
+			}
+			return err
+		})
 	}
 	for _, topUp := range p.Drop {
 		add("deleting the top-up", topUp, remember(func() error {

@@ -24,6 +24,17 @@ import (
 
 // This file has the single writes to TaskRuns and Pods. Each is conditional on what the plan was made for.
 
+// +kubebuilder:rbac:groups="",resources=pods/resize,verbs=patch
+
+// trim lowers the requests of a gated Pod, if the plan says so, and returns the Pod as it then is.
+func trim(ctx context.Context, c client.Client, ungating plan.Ungating) (*corev1.Pod, error) {
+	if ungating.Trimmed == nil {
+		return ungating.Pod, nil
+	}
+	pod := ungating.Trimmed.DeepCopy()
+	return pod, c.SubResource("resize").Patch(ctx, pod, client.StrategicMergeFrom(ungating.Pod, client.MergeFromWithOptimisticLock{}))
+}
+
 func ungate(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, pod *corev1.Pod, placement podset.PodSetInfo) error {
 	pod = pod.DeepCopy()
 	return clientutil.Patch(ctx, c, pod, func() (bool, error) {

@@ -103,7 +103,7 @@ func (onEveryReplica) NeedLeaderElection() bool { return false }
 func slim(object any) (any, error) {
 	if object, ok := object.(client.Object); ok {
 		object.SetManagedFields(nil)
-		object.SetAnnotations(utilmaps.FilterKeys(object.GetAnnotations(), []string{tekton.SecondTryAnnotation}))
+		object.SetAnnotations(utilmaps.FilterKeys(object.GetAnnotations(), []string{tekton.SecondTryAnnotation, tekton.StepRequestsAnnotation}))
 		object.SetLabels(utilmaps.FilterKeys(object.GetLabels(), []string{
 			tekton.HoldTasksLabel, pipeline.PipelineTaskLabelKey, plan.ManagedByLabel, common.LabelKeyResolverType,
 		}))

@@ -21,9 +21,11 @@ import (
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/forecast"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/expectations"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/history"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
@@ -32,6 +34,7 @@ import (
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	"sigs.k8s.io/kueue/pkg/features"
 	"sigs.k8s.io/kueue/pkg/podset"
+	"sigs.k8s.io/kueue/pkg/workload"
 )
 
 // Observer reads a run's surroundings.
@@ -44,6 +47,9 @@ type Observer struct {
 	// Resources is the Configuration's, and Demands the scheduler's.
 	Resources configapi.Resources
 	Demands   *demand.Board
+	// Waiters returns what started runs wait for, and History has the durations of earlier runs. Either may be nil.
+	Waiters func() []*workload.Info
+	History *history.Store
 }
 
 // Memory has what the cluster's objects do not show about one run. A restart may lose all of it.
@@ -57,6 +63,11 @@ type Memory struct {
 	// Frozen says why no status of the run can be written, or is empty. probeAt is when to find out again.
 	Frozen  string
 	probeAt time.Time
+	// Untrimmable has the Pods whose requests the API server has refused to lower.
+	Untrimmable sets.Set[types.UID]
+	// Pipeline and graph are set once the run has started.
+	Pipeline forecast.Key
+	graph    []forecast.Task
 	// endDueSince is when the run was first seen cancelled or timed out, and not ended.
 	endDueSince time.Time
 	// boundClaims has the PersistentVolumeClaims that were found to have a volume, which they keep.
@@ -65,13 +76,14 @@ type Memory struct {
 
 // NewMemory returns the memory of a run that has not been seen before.
 func NewMemory() *Memory {
-	return &Memory{Unseen: expectations.New(), Refusals: map[types.UID]plan.Refusal{}}
+	return &Memory{Unseen: expectations.New(), Refusals: map[types.UID]plan.Refusal{}, Untrimmable: sets.New[types.UID]()}
 }
 
 // State gathers the state of a run. Its TaskRuns and Pods share their fields with the cache, and must be copied before they are changed.
 func (o *Observer) State(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload, m *Memory) (*plan.State, error) {
 	s := &plan.State{
-		Now: o.Clock.Now(), Run: run, Workload: wl, DrainTimeout: o.Policy.DrainTimeout,
+		Now: o.Clock.Now(), Run: run, Workload: wl, DrainTimeout: o.Policy.DrainTimeout, Untrimmable: m.Untrimmable,
+		DefaultTaskRequests: o.Policy.DefaultTaskRequests, ShortestFirst: o.Policy.IsShortestFirst(),
 		UnschedulableTimeout: ptr.Deref(o.Policy.UnschedulableTimeout, metav1.Duration{Duration: tekton.DefaultUnschedulableTimeout}).Duration,
 		KeepsQuota:           !features.Enabled(features.ReclaimablePods), NoPartialAdmission: !features.Enabled(features.PartialAdmission),
 	}
@@ -86,7 +98,9 @@ func (o *Observer) State(ctx context.Context, run *tektonv1.PipelineRun, wl *kue
 		s.Reservation = tekton.RunOnly
 	} else if wl != nil {
 		s.Reservation = cmp.Or(tekton.Reservation(wl.Annotations[tekton.ReservationAnnotation]), tekton.AllTasks)
+		s.StepRequests = cmp.Or(tekton.StepRequests(wl.Annotations[tekton.StepRequestsAnnotation]), tekton.SumOfSteps)
 	}
+	o.observeGraph(s, m)
 	err := o.observeQueue(ctx, s, m)
 	if err != nil {
 		return nil, err
@@ -100,6 +114,11 @@ func (o *Observer) State(ctx context.Context, run *tektonv1.PipelineRun, wl *kue
 	if s.Reach, err = o.reachOfGatedPods(ctx, s, m); err != nil {
 		return nil, err
 	}
+	if s.StepRequests == tekton.LargestStep && slices.ContainsFunc(s.TaskPods, func(pod corev1.Pod) bool { return plan.IsGated(&pod) }) {
+		if s.LimitRanges, err = o.limitRanges(ctx, run.Namespace); err != nil {
+			return nil, err
+		}
+	}
 	if s.HasUnlabelledPods, err = o.hasUnlabelledPods(ctx, run, wl); err != nil {
 		return nil, err
 	}
@@ -107,12 +126,33 @@ func (o *Observer) State(ctx context.Context, run *tektonv1.PipelineRun, wl *kue
 		return nil, err
 	}
 	if plan.NeedsQueue(s) {
-		if s.Queue, err = diagnosis.ReadQueue(ctx, o.Client, run.Namespace, wl.Spec.QueueName); err != nil {
+		if s.Queue, err = diagnosis.ReadQueue(ctx, o.Client, run.Namespace, jobframework.QueueNameForObject(run)); err != nil {
 			return nil, err
 		}
 		s.Queue.Resources = o.Resources
 	}
 	return s, nil
+}
+
+// observeGraph reads the order of a started run's tasks once, since that means searching them for references to results.
+func (o *Observer) observeGraph(s *plan.State, m *Memory) {
+	if spec := s.Run.Status.PipelineSpec; m.graph == nil && spec != nil && s.Reservation != tekton.RunOnly {
+		var tasks []sizing.Task
+		for i, task := range slices.Concat(spec.Tasks, spec.Finally) {
+			tasks = append(tasks, sizing.Task{PipelineTask: &task, Finally: i >= len(spec.Tasks)})
+		}
+		m.graph = sizing.Graph(tasks)
+		m.Pipeline = history.KeyOf(s.Run, m.graph)
+	}
+	if s.Graph = m.graph; s.Graph != nil && s.Reservation == tekton.Paced {
+		s.Durations = o.History.Of(m.Pipeline)
+	}
+}
+
+func (o *Observer) limitRanges(ctx context.Context, namespace string) ([]corev1.LimitRange, error) {
+	var list corev1.LimitRangeList
+	err := o.Client.List(ctx, &list, client.InNamespace(namespace))
+	return list.Items, err
 }
 
 // Placements returns where the Pods of each PodSet go. It is apart from State because it may fail for good, as when

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/topup"
+	"sigs.k8s.io/kueue/fork/pkg/scheduler/claims"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 )
 
@@ -41,6 +42,9 @@ func (o *Observer) observeQueue(ctx context.Context, s *plan.State, m *Memory) e
 	}
 	s.TopUps = m.Unseen.CorrectTopUps(topUps, s.Now)
 	s.Demand = o.Demands.Of(client.ObjectKeyFromObject(s.Workload))
+	if s.Reservation == tekton.Paced && plan.Admitted(s.Workload) && o.Waiters != nil {
+		s.FirstFlavors, s.OthersWait = plan.FirstFlavors(queue), claims.WaitsAhead(o.Waiters(), s.Workload)
+	}
 	s.MovedTo, err = topup.MovedTo(ctx, o.Client, s.Workload)
 	return err
 }

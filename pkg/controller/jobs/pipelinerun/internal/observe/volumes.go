@@ -140,12 +140,12 @@ func (o *Observer) reachOf(ctx context.Context, volume *corev1.PersistentVolume,
 // Environment returns what sizing needs, except for Tekton's configuration. For a run that goes to a worker,
 // this cluster's volumes and RuntimeClasses do not matter.
 func (o *Observer) Environment(ctx context.Context, run *tektonv1.PipelineRun, m *Memory) (sizing.Environment, error) {
-	var limitRanges corev1.LimitRangeList
-	if err := o.Client.List(ctx, &limitRanges, client.InNamespace(run.Namespace)); err != nil || dispatch.IsRemote(run) {
-		return sizing.Environment{LimitRanges: limitRanges.Items}, err
+	limitRanges, err := o.limitRanges(ctx, run.Namespace)
+	if err != nil || dispatch.IsRemote(run) {
+		return sizing.Environment{LimitRanges: limitRanges}, err
 	}
 	var classes nodev1.RuntimeClassList
 	claims, err := o.workspaceClaims(ctx, run, m)
 	err = errors.Join(err, o.Client.List(ctx, &classes))
-	return sizing.Environment{LimitRanges: limitRanges.Items, RuntimeClasses: classes.Items, Claims: claims}, err
+	return sizing.Environment{LimitRanges: limitRanges, RuntimeClasses: classes.Items, Claims: claims}, err
 }

@@ -28,6 +28,7 @@ const (
 	ReasonStoppingPod     = "StoppingPod"
 	ReasonEndingTaskRun   = "EndingTaskRun"
 	ReasonChangingFlavor  = "ChangingFlavor"
+	ReasonNotTrimmed      = "NotTrimmed"
 	ReasonTimedOutWaiting = "TimedOutWaiting"
 
 	reasonWaitingForOwner = diagnosis.ReasonWaitingForOwner

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/history"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/installation"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/line"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/observe"
@@ -41,7 +42,7 @@ func Needed(s *plan.State) bool {
 	return s.Workload == nil && !runs.WaitsForOwner(s.Run) || plan.UnsizedTask(s) != ""
 }
 
-// PodSets resolves the run's references and sizes it. A request that failed at least retryDelay ago is made again.
+// PodSets resolves the run's references and sizes it, and adds to the state what that shows of the pipeline. A request that failed at least retryDelay ago is made again.
 func (r *Sizer) PodSets(ctx context.Context, s *plan.State, m *observe.Memory, retryDelay time.Duration) ([]kueue.PodSet, error) {
 	resolver := &resolve.Resolver{Cache: r.Tekton, API: r.API, Writer: r.Client, Run: s.Run}
 	var turn *line.Turn
@@ -90,7 +91,10 @@ func (r *Sizer) sizeWith(ctx context.Context, resolver *resolve.Resolver, s *pla
 			return env.RunOnlyPodSets(run, &sizer.settings), nil
 		}
 	}
-	_, podSets, err := sizer.size(ctx, env, plan.Settled(s))
+	_, podSets, err := sizer.size(ctx, &env, s)
+	if err == nil {
+		s.Durations = r.History.Of(history.KeyOf(run, s.Graph))
+	}
 	return podSets, err
 }
 
