@@ -254,7 +254,7 @@ conformance: apply $(addprefix bin/,etcd kube-apiserver kubectl) ## Run upstream
 	go run ./test/conformance -focus "$${FOCUS:-}"
 
 bench: bin bin/stock-kueue ## Measure beside Tekton with no queue, and beside stock Kueue. FOCUS=<regexp> chooses some. Those on a real node need "make node" and root.
-	$(GO_TEST) -timeout=120m -run='^$$' -bench="$${FOCUS:-.}" -benchtime=1x -v -p=1 ./pkg/scheduler/partial ./test/performance
+	$(GO_TEST) -timeout=240m -run='^$$' -bench="$${FOCUS:-.}" -benchtime=1x -v -p=1 ./pkg/scheduler/partial ./test/performance
 
 lint: apply bin/golangci-lint ## Run go vet and golangci-lint on our code.
 	go vet $(OUR_PACKAGES)

@@ -1,261 +1,216 @@
 package performance
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
-	"github.com/onsi/gomega"
-	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
-	"sigs.k8s.io/kueue/fork/internal/sandbox"
-	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
+	"sigs.k8s.io/kueue/fork/internal/forecast"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/test/harness"
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 )
 
+// This file has the backlog and its measures, which the sandbox and the virtual clock share.
+
 const (
 	backlogCPUs = 48
-	// queuedRuns is how many runs always wait.
-	queuedRuns     = 14
-	warmUp, window = time.Minute, 3 * time.Minute
+	// backlogRuns is for so many CPUs, and outlasts the window in every lane.
+	backlogRuns = 210
+	// runsPerSecond is how fast the backlog is submitted.
+	runsPerSecond = 2
+	window        = 10 * time.Minute
+	// overdue is the slowdown from which a run counts although it has not ended.
+	overdue = 1.5
 )
 
 // lane is one way of running the backlog.
 type lane struct {
-	name        string
-	reservation tekton.Reservation
-	runLimit    int
-	// inFlight stands in for the backlog where nothing holds whole runs back.
-	inFlight          int
-	stock, unqueued   bool
-	measuresRunLength bool
+	name                 string
+	reservation          tekton.Reservation
+	trims, shortestFirst bool
+	// stock is the Pod integration, and unqueued Tekton alone.
+	stock, unqueued bool
 }
 
-// outcome is what a lane measured in its window.
-type outcome struct {
-	// inUse has the share of the quota that Pods requested in each second, the warm-up included.
-	inUse []float64
-	cost
-	stretch float64
+var (
+	paced    = lane{name: "Paced", reservation: tekton.Paced}
+	trimmed  = lane{name: "PacedLargest", reservation: tekton.Paced, trims: true}
+	shortest = lane{name: "ShortestFirst", reservation: tekton.Paced, shortestFirst: true}
+	reserved = lane{name: "LargestTask", reservation: tekton.LargestTask}
+	peaks    = lane{name: "ExactPeaks", reservation: tekton.RunOnly}
+	pods     = lane{name: "PodIntegration", stock: true}
+	noQueue  = lane{name: "NoQueue", unqueued: true}
+)
+
+// publicPipeline is a fixture that requests CPU.
+type publicPipeline struct {
+	*harness.Fixture
+	name string
+	// largestStep is what each task's Pod requests once it is trimmed.
+	largestStep map[string]corev1.ResourceList
 }
 
-func (o *outcome) meanInUse() float64 {
-	return sum(slices.Values(o.inUse[warmUp/time.Second:])) / window.Seconds()
-}
-
-// BenchmarkBacklog runs the same seeded sequence of runs through each lane, on a fresh sandbox.
-func BenchmarkBacklog(b *testing.B) {
-	fixtures := fixturesWithCPU(b)
-	lanes := []lane{
-		{name: "RunOnly", reservation: tekton.RunOnly},
-		{name: "LargestTask", reservation: tekton.LargestTask, measuresRunLength: true},
-		{name: "OnDemand", reservation: tekton.OnDemand, runLimit: 12},
-		{name: "StockPods", stock: true, inFlight: 24},
-		{name: "NoQueue", unqueued: true, inFlight: 12},
-	}
-	outcomes := map[string]*outcome{}
-	for _, l := range lanes {
-		b.Run(l.name, func(b *testing.B) { outcomes[l.name] = l.run(b, fixtures) })
-	}
-	if len(outcomes) < len(lanes) {
-		return
-	}
-	b.Run("Ratios", func(b *testing.B) {
-		t, baseline, standard := newReport(b), outcomes["RunOnly"], outcomes["LargestTask"]
-		t.reportAtLeast(standard.meanInUse()/baseline.meanInUse(), "LargestTask-x-baseline", 1.5)
-		t.reportAtLeast(outcomes["OnDemand"].meanInUse()/baseline.meanInUse(), "OnDemand-x-baseline", 2)
-		t.report(standard.stretch, "p95-x-alone", 1.3)
-		t.report(standard.writes, "writes/task", 8)
-		t.report(standard.cpu/outcomes["NoQueue"].cpu, "CPU-x-no-queue", 1.5)
-		t.must(os.WriteFile(filepath.Join(harness.Root(), "bin", "quota-in-use.svg"), plot([]string{"OnDemand", "LargestTask", "RunOnly"}, outcomes), 0o600))
-	})
-}
-
-func fixturesWithCPU(b *testing.B) []*harness.Fixture {
+func readPipelines(b *testing.B) (pipelines []*publicPipeline) {
 	t := newReport(b)
 	names, err := harness.FixtureNames()
 	t.must(err)
 	if len(names) == 0 {
 		b.Skip(harness.NoFixtures)
 	}
-	var fixtures []*harness.Fixture
 	for _, name := range names {
 		fixture, err := harness.ReadFixture(name)
 		t.must(err)
-		if !fixture.Peak.Cpu().IsZero() {
-			fixtures = append(fixtures, fixture)
+		if fixture.Peak.Cpu().IsZero() {
+			continue
 		}
+		dir := filepath.Join(os.Getenv("PIPELINE_FIXTURES"), name)
+		plan := exec.Command(filepath.Join(harness.Root(), "bin", "kueuectl"), "plan", "--local", "-o", "json", "-f", "-", filepath.Join(dir, "definitions.yaml"), filepath.Join(dir, "run.yaml"))
+		plan.Stdin = strings.NewReader("{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration, integrations: {pipelineRun: {stepRequests: Largest}}}")
+		output, err := plan.Output()
+		t.must(err)
+		var wl kueue.Workload
+		t.must(json.NewDecoder(bytes.NewReader(output)).Decode(&wl))
+		p := &publicPipeline{Fixture: fixture, name: name, largestStep: map[string]corev1.ResourceList{}}
+		for i := range wl.Spec.PodSets {
+			p.largestStep[string(wl.Spec.PodSets[i].Name)] = sizing.Requests(&wl.Spec.PodSets[i])
+		}
+		pipelines = append(pipelines, p)
 	}
-	return fixtures
+	return pipelines
 }
 
-func (l lane) setUp(b *testing.B, fixtures []*harness.Fixture) *bench {
-	manager, config := "", ""
-	if l.stock {
-		manager, config = filepath.Join(harness.Root(), "bin", "stock-kueue"), "integrations: {frameworks: [pod]}"
-	}
-	t := startSandbox(b, sandbox.Options{Kueue: manager, CountWrites: true, SparesCPU: true}, config)
-	t.serveOnlyV1("taskruns", "pipelineruns")
-	if l.unqueued {
-		t.must(t.box.Stop(sandbox.Kueue))
-		t.removeKueueHooks()
-	}
-	quota := utiltestingapi.MakeFlavorQuotas("any").Resource(corev1.ResourceCPU, fmt.Sprint(backlogCPUs)).Resource(corev1.ResourceMemory, "100Ti")
-	if l.runLimit > 0 {
-		quota.Resource(tekton.RunResource, fmt.Sprint(l.runLimit))
-	}
-	var objects []client.Object
-	if !l.unqueued {
-		objects = append(objects, utiltestingapi.MakeResourceFlavor("any").Obj(), utiltestingapi.MakeClusterQueue(queueName).ResourceGroup(*quota.Obj()).Obj())
-	}
-	for i, fixture := range fixtures {
-		objects = append(objects, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespaceOf(i)}})
-		if !l.unqueued {
-			objects = append(objects, utiltestingapi.MakeLocalQueue(queueName, namespaceOf(i)).ClusterQueue(queueName).Obj())
-		}
-		for _, definition := range fixture.Definitions {
-			object := definition.DeepCopy()
-			object.SetNamespace(namespaceOf(i))
-			objects = append(objects, object)
-		}
-	}
-	for _, object := range objects {
-		t.must(t.Create(b.Context(), object))
-	}
-	return t
+type backlogRun struct {
+	*publicPipeline
+	at        time.Duration
+	durations forecast.Durations
+	// alone is the length of its longest chain of tasks.
+	alone time.Duration
 }
 
-func namespaceOf(fixture int) string { return fmt.Sprint("fixture-", fixture) }
-
-// nthRun returns a run whose tasks take 5 to 25 s each, and the length of its longest chain of tasks.
-func (l lane) nthRun(t *bench, fixtures []*harness.Fixture, n int) (*tektonv1.PipelineRun, time.Duration) {
-	fixture, run := fixtures[n%len(fixtures)], &testingrun.RunWrapper{}
-	t.must(runtime.DefaultUnstructuredConverter.FromUnstructured(fixture.Run.Object, run.Obj()))
-	run.Namespace, run.Name = namespaceOf(n%len(fixtures)), fmt.Sprint("run-", n)
-	if !l.unqueued {
-		run.Queue(queueName)
-	}
-	if l.reservation != "" {
-		run.Reservation(l.reservation)
-	}
-	if l.reservation == tekton.RunOnly {
-		run.Annotation(tekton.RequestsAnnotationPrefix+"cpu", fixture.Peak.Cpu().String())
-	}
-	random, durations := rand.New(rand.NewPCG(uint64(n), 0)), map[string]time.Duration{}
-	for _, name := range slices.Sorted(maps.Keys(fixture.Tasks)) {
-		duration := time.Duration(5000+random.IntN(20_000)) * time.Millisecond
-		run.TaskRunSpec(tektonv1.PipelineTaskRunSpec{
-			PipelineTaskName: name, Metadata: &tektonv1.PipelineTaskMetadata{Annotations: map[string]string{sandbox.DurationAnnotation: duration.String()}},
-		})
-		if fixture.Tasks[name].Pods > 0 {
-			durations[name] = duration
-		}
-	}
-	ends := map[string]time.Duration{}
-	var end func(string) time.Duration
-	end = func(name string) time.Duration {
-		if _, known := ends[name]; !known {
-			for _, before := range fixture.Tasks[name].After {
-				ends[name] = max(ends[name], end(before))
-			}
-			ends[name] += durations[name]
-		}
-		return ends[name]
-	}
-	stages := map[bool]time.Duration{}
-	for name, task := range fixture.Tasks {
-		if task.Finally {
-			stages[true] = max(stages[true], durations[name])
-		} else {
-			stages[false] = max(stages[false], end(name))
-		}
-	}
-	return run.Obj(), stages[false] + stages[true]
+type backlog struct {
+	cpus int
+	runs []backlogRun
+	// warmUp is as long as the longest run.
+	warmUp time.Duration
 }
 
-func (l lane) run(b *testing.B, fixtures []*harness.Fixture) *outcome {
-	t := l.setUp(b, fixtures)
-	meter, runs := t.watchPods(metav1.NamespaceAll), t.watchRuns()
-	alone := map[string]time.Duration{}
-	// feed tops the backlog up, and returns how many of the runs that started before a time have not ended.
-	feed := func(startedBefore time.Time) (unfinished int) {
-		waiting, ended := len(alone), 0
-		for _, run := range runs() {
-			if run.HasStarted() {
-				waiting--
+// newBacklog gives each task of a pipeline a usual duration, from which its runs differ by up to a tenth. None is under 30 s.
+func newBacklog(pipelines []*publicPipeline, cpus int, seed uint64) *backlog {
+	b, random := &backlog{cpus: cpus}, rand.New(rand.NewPCG(seed, 0))
+	usual := map[[2]string]float64{}
+	for n := range backlogRuns * cpus / backlogCPUs {
+		run := backlogRun{publicPipeline: pipelines[n%len(pipelines)], at: time.Duration(n*backlogCPUs/cpus/runsPerSecond) * time.Second, durations: forecast.Durations{}}
+		var graph []forecast.Task
+		counts := map[string]int32{}
+		for _, name := range slices.Sorted(maps.Keys(run.Tasks)) {
+			key, task := [2]string{run.name, name}, run.Tasks[name]
+			if usual[key] == 0 {
+				usual[key] = 34 + 16*random.Float64()
 			}
-			if run.IsDone() {
-				t.Expect(run.IsSuccessful()).To(gomega.BeTrue(), run.Name)
-				ended++
-			} else if run.HasStarted() && run.Status.StartTime.Time.Before(startedBefore) {
-				unfinished++
-			}
+			run.durations[name] = time.Duration(usual[key]*(0.9+0.2*random.Float64())) * time.Second
+			graph, counts[name] = append(graph, forecast.Task{Name: name, After: task.After, Finally: task.Finally}), int32(task.Pods)
 		}
-		missing := queuedRuns - waiting
-		if l.inFlight > 0 {
-			missing = l.inFlight - (len(alone) - ended)
-		}
-		// Two a second, so that the start is no burst.
-		for range min(2, missing) {
-			run, length := l.nthRun(t, fixtures, len(alone))
-			t.must(t.Create(b.Context(), run))
-			alone[run.Name] = length
-		}
-		return unfinished
+		run.alone = forecast.Of(graph, counts, run.durations).Length
+		b.runs, b.warmUp = append(b.runs, run), max(b.warmUp, run.alone)
 	}
+	return b
+}
 
-	o, start := &outcome{}, time.Now()
-	var measured func() cost
-	for elapsed := time.Duration(0); elapsed < warmUp+window; elapsed += time.Second {
-		if elapsed == warmUp {
-			measured = t.measureCost(meter)
+func (b *backlog) end() time.Duration { return b.warmUp + window }
+
+func (b *backlog) queue() *kueue.ClusterQueue {
+	quota := utiltestingapi.MakeFlavorQuotas("any").Resource(corev1.ResourceCPU, fmt.Sprint(b.cpus)).Resource(corev1.ResourceMemory, "100Ti")
+	return utiltestingapi.MakeClusterQueue(queueName).ResourceGroup(*quota.Obj()).Obj()
+}
+
+// span is in the time since the backlog began. What has not happened is negative.
+type span struct{ from, to time.Duration }
+
+type podSpan struct {
+	span
+	run  int
+	task string
+	cpu  float64
+}
+
+// trace is what happened to the backlog.
+type trace struct {
+	runs []span
+	pods []podSpan
+}
+
+// outcome is what a lane measured.
+type outcome struct {
+	// series has the share of the quota that Pods requested in each second, the warm-up included.
+	series []float64
+	// inUse is the mean of that over the window. work is what the tasks that ended in the window would have requested untrimmed, as a share of the quota.
+	inUse, work, peakCPUs float64
+	// These are a run's time from start to end, against its time alone.
+	median, p95 float64
+	// meanEnd is the mean time from a run's submission to its end, in seconds, if all have ended.
+	meanEnd float64
+}
+
+// measure takes the slowdown of the runs that ended between the warm-up and a time. One that is overdue by then counts with its time so far.
+func (b *backlog) measure(tr *trace, until time.Duration) *outcome {
+	o := &outcome{series: make([]float64, b.end()/time.Second)}
+	for _, pod := range tr.pods {
+		for second := int((pod.from + time.Second - 1) / time.Second); second < len(o.series) && (pod.to < 0 || time.Duration(second)*time.Second < pod.to); second++ {
+			o.series[second] += pod.cpu / float64(b.cpus)
 		}
-		feed(start)
-		time.Sleep(time.Until(start.Add(elapsed + time.Second)))
-		inUse := meter.InUse()
-		o.inUse = append(o.inUse, inUse.Cpu().AsApproximateFloat64()/backlogCPUs)
-	}
-	o.cost = measured()
-	peak := meter.Peak()
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(100*o.meanInUse(), "%-in-use")
-	b.ReportMetric(o.tasks/window.Minutes(), "tasks/min")
-	b.ReportMetric(o.writes, "writes/task")
-	b.ReportMetric(1000*o.cpu, "CPU-ms/task")
-	if l.unqueued {
-		b.ReportMetric(peak.Cpu().AsApproximateFloat64(), "peak-CPUs")
-	} else {
-		t.report(peak.Cpu().AsApproximateFloat64(), "peak-CPUs", backlogCPUs)
-	}
-	if !l.measuresRunLength {
-		return o
-	}
-	// The backlog stands until these runs have ended, or the slowest would be left out.
-	closed := time.Now()
-	for feed(closed) > 0 {
-		time.Sleep(time.Second)
-	}
-	var stretches []float64
-	for _, run := range runs() {
-		if run.IsDone() && run.Status.StartTime.Time.Before(closed) {
-			stretches = append(stretches, run.Status.CompletionTime.Sub(run.Status.StartTime.Time).Seconds()/alone[run.Name].Seconds())
+		if run := &b.runs[pod.run]; pod.to > b.warmUp && pod.to <= b.end() {
+			o.work += new(run.Tasks[pod.task].Requests).Cpu().AsApproximateFloat64() * run.durations[pod.task].Seconds() / window.Seconds() / float64(b.cpus)
 		}
 	}
-	slices.Sort(stretches)
-	o.stretch = stretches[(len(stretches)*95+99)/100-1]
-	b.ReportMetric(float64(len(stretches)), "runs")
-	b.ReportMetric(stretches[len(stretches)/2], "median-x-alone")
-	b.ReportMetric(o.stretch, "p95-x-alone")
+	o.inUse, o.peakCPUs = sum(slices.Values(o.series[b.warmUp/time.Second:]))/window.Seconds(), slices.Max(o.series)*float64(b.cpus)
+	var slowdowns []float64
+	for i, run := range tr.runs {
+		o.meanEnd += (run.to - b.runs[i].at).Seconds() / float64(len(tr.runs))
+		if alone := b.runs[i].alone.Seconds(); run.to > b.warmUp && run.to <= until {
+			slowdowns = append(slowdowns, (run.to-run.from).Seconds()/alone)
+		} else if soFar := (until - run.from).Seconds() / alone; run.from >= 0 && (run.to < 0 || run.to > until) && soFar >= overdue {
+			slowdowns = append(slowdowns, soFar)
+		}
+	}
+	slices.Sort(slowdowns)
+	o.median, o.p95 = slowdowns[len(slowdowns)/2], slowdowns[(len(slowdowns)*95+99)/100-1]
 	return o
+}
+
+func (o *outcome) report(b *testing.B) {
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(100*o.inUse, "%-in-use")
+	b.ReportMetric(100*o.work, "%-work")
+	b.ReportMetric(o.median, "median-x-alone")
+	b.ReportMetric(o.p95, "p95-x-alone")
+}
+
+// compare checks the targets for 48 CPUs, as far as their lanes have run.
+func (t *bench) compare(outcomes map[lane]*outcome) {
+	if standard := outcomes[paced]; standard != nil {
+		t.reportAtLeast(100*standard.inUse, "%-in-use", 85)
+		t.report(standard.p95, "p95-x-alone", 1.7)
+		if peer := outcomes[pods]; peer != nil {
+			t.reportAtLeast(standard.inUse/peer.inUse, "in-use-x-Pod-integration", 0.9)
+		}
+	}
+	for peer, target := range map[lane]float64{pods: 1.4, peaks: 3} {
+		if outcomes[trimmed] != nil && outcomes[peer] != nil {
+			t.reportAtLeast(outcomes[trimmed].work/outcomes[peer].work, "work-x-"+peer.name, target)
+		}
+	}
 }
