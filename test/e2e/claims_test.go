@@ -182,7 +182,7 @@ var _ = ginkgo.Describe("A waiting task", long, func() {
 		ns.limitRange(corev1.LimitRangeItem{DefaultRequest: resources("cpu=1m")})
 		low := ns.submit(ns.run("low", task("a", "cpu=1")).Annotation(tekton.InterruptibleTasksAnnotation, "*"))
 		ns.awaitRunning(low, "a")
-		high := ns.submit(ns.run("high", task("small", "cpu=1"), task("large", "cpu=12").After("small")).Priority(ns.highPriority()))
+		high := ns.submit(ns.run("high", task("small", "cpu=1"), task("large", "cpu=12").After("small")).Priority(ns.highPriority()).Reservation(tekton.LargestTask))
 		ns.awaitRunning(high, "small")
 		ns.awaitPodWhere(func(pod audit.Pod) bool { return pod.Run() == low.Name && pod.Schedulable.IsZero() })
 		ns.finish(high, "small")

@@ -139,7 +139,7 @@ func (a *Arbiter) assign(ctx context.Context, snapshot *schdcache.Snapshot, info
 	return assignment.Usage.Quota, assignment.Borrows() > 0
 }
 
-// Lack says what a top-up lacks for its first Pod. The scheduler's own message is about all its Pods, which need not fit together.
+// Lack says what a Workload lacks for the least that it needs. For a top-up, the scheduler's own message is about all its Pods, which need not fit together.
 func (a *Arbiter) Lack(ctx context.Context, snapshot *schdcache.Snapshot, info workload.Info) string {
 	info.LastAssignment = nil
 	return new(a.assignLeast(ctx, snapshot, &info)).Message()

@@ -121,6 +121,25 @@ func (p *profile) load(snapshot *schdcache.Snapshot, info *workload.Info, pods h
 	return demand, smallest
 }
 
+// neverFits reports whether the largest task would not fit even in an empty queue.
+func (p *profile) neverFits(snapshot *schdcache.Snapshot, info *workload.Info) bool {
+	index := slices.IndexFunc(info.Obj.Spec.PodSets, func(podSet kueue.PodSet) bool { return podSet.Name == p.Largest })
+	if index < 0 {
+		return false
+	}
+	cq := snapshot.ClusterQueue(info.ClusterQueue)
+	for name := range p.costs[index] {
+		group := cq.RGByResource(name)
+		takes := func(flavor kueue.ResourceFlavorReference) bool {
+			return p.couldFit(cq, info.Obj, index, group, flavor) && flavorassigner.Takes(snapshot, info, index, group, flavor)
+		}
+		if group == nil && name != corev1.ResourcePods || group != nil && !slices.ContainsFunc(group.Flavors, takes) {
+			return true
+		}
+	}
+	return false
+}
+
 func (p *profile) couldFit(cq *schdcache.ClusterQueueSnapshot, wl *kueue.Workload, index int, group *schdcache.ResourceGroup, flavor kueue.ResourceFlavorReference) bool {
 	var fixed map[corev1.ResourceName]kueue.ResourceFlavorReference
 	if h, holds := elastic.HoldingAt(wl, index); holds && taskquota.Grouped(h.PodSet) {

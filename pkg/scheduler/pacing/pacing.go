@@ -45,6 +45,8 @@ type Cycle struct {
 	Snapshot *schdcache.Snapshot
 	// Fits reports whether the snapshot as it stands has room for a Workload, and Preempts whether that would make room.
 	Fits, Preempts func(*workload.Info) bool
+	// Lack says why it has no room.
+	Lack func(*workload.Info) string
 	// admitted has the paced workflows of this cycle, which the snapshot does not list.
 	admitted []*workload.Info
 }
@@ -123,6 +125,9 @@ func (p *Pacer) Objection(c *Cycle, info *workload.Info, canGoOn bool) string {
 		return fmt.Sprintf("the workloads ahead of it are expected to use the quota of %s", first.resource)
 	case v.excluded && canGoOn:
 		l.retryAt = cmp.Or(l.retryAt, l.nextLook(now))
+		if own.neverFits(c.Snapshot, info) {
+			return c.Lack(withOnePodOf(info, own.Largest))
+		}
 		return "other work has the quota that it needs"
 	}
 	return ""

@@ -119,7 +119,8 @@ spec:
 		{largest, fmt.Sprintf(limitRange, "min: {cpu: 10m}, max: {cpu: 2400m}, maxLimitRequestRatio: {cpu: 2.4}"), `build +1 +cpu=2400m `},
 		{largest, fmt.Sprintf(limitRange, "default: {cpu: 2}, defaultRequest: {cpu: 1}, maxLimitRequestRatio: {cpu: 1.6}"), `build +1 +cpu=2250m +cannot be trimmed.*LimitRange`},
 		{guaranteed, fmt.Sprintf(limitRange, "default: {cpu: 1, memory: 1Gi}"), `build +1 +cpu=3,memory=2Gi +cannot be trimmed.*Guaranteed`},
-		{steps, fmt.Sprintf(config, "defaultTaskRequests: {cpu: 250m}"), `free +1 +<none> +charged cpu=250m by default`},
+		{steps, fmt.Sprintf(config, "defaultTaskRequests: {cpu: 250m}"), `free +1 +<none> +charged cpu=250m by default(?s:.*)Sum: +cpu=3250m\nPeak: +cpu=3250m`},
+		{steps, fmt.Sprintf(config, "defaultTaskRequests: {cpu: 4}"), `Largest Pod: +cpu=4 \(free\)`},
 	} {
 		g.Expect(mustPlan(t, files{"a.yaml": tc.pipeline + "---\n" + tc.other}, "-f", ".")).To(gomega.MatchRegexp(tc.want))
 	}

@@ -101,14 +101,14 @@ func (t *taskReport) note() string {
 
 // largest goes by CPU and then memory, as the reservation LargestTask does.
 func (r *report) largest() string {
-	running := slices.DeleteFunc(slices.Clone(r.tasks), func(t taskReport) bool { return t.pods == 0 || len(t.requests) == 0 })
+	running := slices.DeleteFunc(slices.Clone(r.tasks), func(t taskReport) bool { return t.pods == 0 || len(t.cost()) == 0 })
 	if len(running) == 0 {
 		return "<none>"
 	}
 	t := slices.MaxFunc(running, func(a, b taskReport) int {
-		return cmp.Or(a.requests.Cpu().Cmp(*b.requests.Cpu()), a.requests.Memory().Cmp(*b.requests.Memory()))
+		return cmp.Or(new(a.cost()).Cpu().Cmp(*new(b.cost()).Cpu()), new(a.cost()).Memory().Cmp(*new(b.cost()).Memory()))
 	})
-	return fmt.Sprintf("%s (%s)", runclient.Resources(t.requests), t.Name)
+	return fmt.Sprintf("%s (%s)", runclient.Resources(t.cost()), t.Name)
 }
 
 // saving says what the annotation step-requests does to the peak, or would do.

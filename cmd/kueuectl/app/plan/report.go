@@ -42,6 +42,11 @@ type taskReport struct {
 	untrimmed string
 }
 
+// cost returns the quota that one of its Pods needs.
+func (t *taskReport) cost() corev1.ResourceList {
+	return utilresource.MergeResourceListKeepFirst(t.requests, t.charged)
+}
+
 func newReport(title string, preview *pipelinerun.Preview, queue *diagnosis.Queue) *report {
 	wl := preview.Workload
 	r := &report{title: title, workload: wl, queue: queue, own: sizing.PodRequests(&taskquota.OwnPodSet(wl.Spec.PodSets).Template.Spec)}
@@ -60,9 +65,12 @@ func newReport(title string, preview *pipelinerun.Preview, queue *diagnosis.Queu
 			t.charged = sizing.Requests(charged)
 		}
 		trim := preview.Trims[task.Name]
+		if len(t.charged) > 0 {
+			trim = sizing.Trim{Sum: t.charged, Largest: t.charged}
+		}
 		t.untrimmed, sums, largest = trim.Obstacle, append(sums, sizing.Times(trim.Sum, t.atOnce)), append(largest, sizing.Times(trim.Largest, t.atOnce))
-		r.tasks, weights = append(r.tasks, t), append(weights, sizing.Times(t.requests, t.atOnce))
-		r.sum = utilresource.MergeResourceListKeepSum(r.sum, sizing.Times(t.requests, t.pods))
+		r.tasks, weights = append(r.tasks, t), append(weights, sizing.Times(t.cost(), t.atOnce))
+		r.sum = utilresource.MergeResourceListKeepSum(r.sum, sizing.Times(t.cost(), t.pods))
 	}
 	r.peak, r.stepSum, r.stepLargest = sizing.Peak(preview.Tasks, weights), sizing.Peak(preview.Tasks, sums), sizing.Peak(preview.Tasks, largest)
 	r.trimmed = wl.Annotations[tekton.StepRequestsAnnotation] == string(tekton.LargestStep)

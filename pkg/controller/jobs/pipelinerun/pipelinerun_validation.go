@@ -59,7 +59,7 @@ func (w *Webhook) ValidateCreate(ctx context.Context, run *tektonv1.PipelineRun)
 	if reservationErr != nil {
 		errs = append(errs, reservationErr)
 	}
-	return w.policy.Warnings(&runSettings), invalid(run, errs)
+	return append(w.policy.Warnings(&runSettings), settings.Misplaced(run.Labels)...), invalid(run, errs)
 }
 
 func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.PipelineRun) (admission.Warnings, error) {

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -43,9 +42,7 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 		return 0, err
 	}
 	if job.queuedAt == nil {
-		if job.queuedAt = plan.OwnPlace(state, m.log.Wait.Kind == "" || m.log.Wait.Kind.Passes()); decided.Delay > 0 {
-			job.queuedAt = new(metav1.NewTime(ptr.Deref(job.queuedAt, metav1.NewTime(state.Now)).Add(decided.Delay)))
-		}
+		job.queuedAt = plan.DelayedPlace(state, plan.OwnPlace(state, m.log.Wait.Kind == "" || m.log.Wait.Kind.Passes()), decided.Delay)
 		// A started run whose Workload was deleted is served as a paused one is.
 		job.hasOwnPlace = job.queuedAt != nil && (wl != nil || !plan.HasStarted(state))
 	}

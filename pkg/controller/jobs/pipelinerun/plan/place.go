@@ -9,10 +9,12 @@ import (
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 )
 
+// usualDelay is how long after its creation a run gets its Workload, at most, if nothing holds it up.
+const usualDelay = 3 * time.Second
+
 // OwnPlace returns the run's place in line where that is not its Workload's creation, or nil. A run keeps its place while it waits
 // only for Kueue or a resolver. It earns none in another queue, or while it cannot be queued, or a tenant could book places ahead.
 func OwnPlace(s *State, couldBeQueued bool) *metav1.Time {
-	const usualDelay = 3 * time.Second
 	switch run, wl := s.Run, s.Workload; {
 	case wl != nil && wl.Spec.QueueName != jobframework.QueueNameForObject(run):
 		return new(metav1.NewTime(s.Now))
@@ -20,4 +22,17 @@ func OwnPlace(s *State, couldBeQueued bool) *metav1.Time {
 		return &run.CreationTimestamp
 	}
 	return nil
+}
+
+// DelayedPlace moves what OwnPlace returned back in line. It counts from the run's creation where it may, so that equal runs keep their order.
+func DelayedPlace(s *State, own *metav1.Time, delay time.Duration) *metav1.Time {
+	switch {
+	case delay == 0:
+		return own
+	case own != nil:
+		return new(metav1.NewTime(own.Add(delay)))
+	case s.Now.Sub(s.Run.CreationTimestamp.Time) <= usualDelay:
+		return new(metav1.NewTime(s.Run.CreationTimestamp.Add(delay)))
+	}
+	return new(metav1.NewTime(s.Now.Add(delay)))
 }

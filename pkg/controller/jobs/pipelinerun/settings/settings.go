@@ -43,6 +43,16 @@ func (s *Settings) Interrupts(task string) bool {
 // Owns reports whether Parse reads the annotation.
 func Owns(key string) bool { return parserFor(key) != nil }
 
+// Misplaced warns of each label that Parse would read if it were an annotation. That is an easy slip, since the queue is a label.
+func Misplaced(labels map[string]string) (warnings []string) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if Owns(key) {
+			warnings = append(warnings, key+" has no effect as a label; put it in metadata.annotations")
+		}
+	}
+	return warnings
+}
+
 // Parse returns the valid settings, and an error for each annotation that is not valid.
 func Parse(annotations map[string]string) (Settings, field.ErrorList) {
 	var s Settings

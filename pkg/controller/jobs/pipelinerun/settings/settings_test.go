@@ -93,3 +93,10 @@ func TestReservationFor(t *testing.T) {
 		})
 	}
 }
+
+func TestMisplaced(t *testing.T) {
+	got := Misplaced(map[string]string{"kueue.x-k8s.io/queue-name": "queue", tekton.StepRequestsAnnotation: "Largest"})
+	if len(got) != 1 || !strings.HasPrefix(got[0], tekton.StepRequestsAnnotation+" has no effect as a label") {
+		t.Errorf("got the warnings %q", got)
+	}
+}
