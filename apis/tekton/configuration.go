@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 )
@@ -58,7 +59,7 @@ func ValidateConfiguration(config *configapi.PipelineRunIntegration, path *field
 	if _, err := ParseOrder(config.Order); err != nil && config.Order != "" {
 		errs = append(errs, field.Invalid(path.Child("order"), config.Order, err.Error()))
 	}
-	for name, amount := range config.DefaultTaskRequests {
+	for name, amount := range ptr.Deref(config.DefaultTaskRequests, nil) {
 		switch path := path.Child("defaultTaskRequests").Key(string(name)); {
 		case !slices.Contains([]corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}, name):
 			errs = append(errs, field.Invalid(path, name, "is not a resource that every Pod uses; name cpu, memory or ephemeral-storage"))

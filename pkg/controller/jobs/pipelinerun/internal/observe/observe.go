@@ -83,7 +83,7 @@ func NewMemory() *Memory {
 func (o *Observer) State(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload, m *Memory) (*plan.State, error) {
 	s := &plan.State{
 		Now: o.Clock.Now(), Run: run, Workload: wl, DrainTimeout: o.Policy.DrainTimeout, Untrimmable: m.Untrimmable,
-		DefaultTaskRequests: o.Policy.DefaultTaskRequests, ShortestFirst: o.Policy.IsShortestFirst(),
+		DefaultTaskRequests: ptr.Deref(o.Policy.DefaultTaskRequests, nil), ShortestFirst: o.Policy.IsShortestFirst(),
 		UnschedulableTimeout: ptr.Deref(o.Policy.UnschedulableTimeout, metav1.Duration{Duration: tekton.DefaultUnschedulableTimeout}).Duration,
 		KeepsQuota:           !features.Enabled(features.ReclaimablePods), NoPartialAdmission: !features.Enabled(features.PartialAdmission),
 	}

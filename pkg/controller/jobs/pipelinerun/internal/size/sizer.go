@@ -8,6 +8,7 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/config"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
@@ -88,7 +89,7 @@ func (s *sizer) size(ctx context.Context, env *sizing.Environment, state *plan.S
 func Preview(ctx context.Context, resolver *resolve.Resolver, policy settings.Policy, env *sizing.Environment) ([]sizing.Task, []kueue.PodSet, *plan.State, error) {
 	s := newSizer(resolver, policy, runs.Owner(resolver.Run, runs.GVK.Kind) != nil)
 	s.reservation, _ = policy.ReservationFor(&s.settings)
-	state := &plan.State{Run: resolver.Run, Reservation: s.reservation, DefaultTaskRequests: policy.DefaultTaskRequests}
+	state := &plan.State{Run: resolver.Run, Reservation: s.reservation, DefaultTaskRequests: ptr.Deref(policy.DefaultTaskRequests, nil)}
 	tasks, podSets, err := s.size(ctx, env, state)
 	if state.Sized = podSets; s.reservation == tekton.RunOnly {
 		state.Sized = sizing.RunOnlyPodSets(resolver.Run, &s.settings)
