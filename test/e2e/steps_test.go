@@ -101,7 +101,8 @@ var _ = ginkgo.Describe("On the real node, a trimmed step", realNode, inCI, func
 		}
 		run := ns.submit(largestStep(ns.run("run", steps)))
 		ns.expectFailure(run, "Failed", "")
-		ns.expectPeak("cpu=300m memory=100Mi")
+		// The trimmed requests are in bytes, and so is their sum.
+		ns.expectPeak(fmt.Sprint("cpu=300m memory=", 100<<20))
 		gomega.Eventually(func() (codes []int32) {
 			for _, status := range ns.started(run, "a")[0].Status.ContainerStatuses {
 				if ended := status.State.Terminated; ended != nil {
