@@ -31,6 +31,8 @@ type mishap struct {
 	act func(*namespace, *tektonv1.PipelineRun, audit.Pod)
 	// reason is the one that the task's first attempt must end with, so that the mishap is known to have happened.
 	reason string
+	// drains says that it fails only a task that is not interruptible. One that is runs again, which another spec checks.
+	drains bool
 }
 
 func inSecondStep(edit func(*tektonv1.Step)) func(*testingrun.TaskWrapper) {
@@ -76,7 +78,7 @@ var mishaps = map[string]mishap{
 	"a timeout":         {scripts: []string{forever, "true"}, reason: "TaskRunTimeout", edit: func(task *testingrun.TaskWrapper) { task.WithTimeout(15 * time.Second) }},
 	"a cancel":          {scripts: []string{forever, "true"}, reason: "TaskRunCancelled", act: cancelWith(tektonv1.PipelineRunSpecStatusCancelled)},
 	"a graceful cancel": {scripts: []string{forever, "true"}, reason: "TaskRunCancelled", act: cancelWith(tektonv1.PipelineRunSpecStatusCancelledRunFinally)},
-	"an eviction through the API": {scripts: []string{forever, "true"}, reason: "StepFailed", act: func(ns *namespace, _ *tektonv1.PipelineRun, pod audit.Pod) {
+	"an eviction through the API": {scripts: []string{forever, "true"}, reason: "StepFailed", drains: true, act: func(ns *namespace, _ *tektonv1.PipelineRun, pod audit.Pod) {
 		must(client.IgnoreNotFound(ns.SubResource("eviction").Create(ctx, pod.DeepCopy(), &policyv1.Eviction{})))
 	}},
 	"an eviction by the kubelet": {
@@ -112,7 +114,7 @@ func startTrial(m mishap, s setting, queued bool) *trial {
 	if m.reason == "PodAdmissionFailed" {
 		object.Labels = map[string]string{"pod-security.kubernetes.io/enforce": "baseline"}
 	}
-	t := &trial{namespace: shared.createNamespace(object), mishap: m, interrupted: s.interrupted && queued, actedOn: map[string]bool{}}
+	t := &trial{namespace: shared.createNamespace(object), mishap: m, interrupted: s.interrupted && queued && !m.drains, actedOn: map[string]bool{}}
 	failing := scripted("a", slices.Concat(m.scripts, []string{"true", "true"})[:2]...).WithRetries(s.retries)
 	if m.edit != nil {
 		m.edit(failing)
@@ -126,7 +128,9 @@ func startTrial(m mishap, s setting, queued bool) *trial {
 	run := testingrun.MakePipelineRun("run", t.name, failing).Finally(scripted("last", "echo finally"))
 	if queued {
 		t.queue(onePod + " memory=1Gi")
-		run.Queue(queueName).Annotation(tekton.InterruptibleTasksAnnotation, "a")
+		if run.Queue(queueName); !m.drains {
+			run.Annotation(tekton.InterruptibleTasksAnnotation, "a")
+		}
 	}
 	t.run = t.submit(run)
 	return t
