@@ -26,9 +26,22 @@ var (
 )
 
 func TestStartedRunsFinishInTime(t *testing.T) {
+	var all []uint64
+	for i := range *seeds {
+		all = append(all, *firstSeed+i)
+	}
+	playSeeds(t, all...)
+}
+
+// In these scenarios, runs could preempt or pause each other in a circle, or try the same flavors for ever.
+func TestRareScenarios(t *testing.T) {
+	playSeeds(t, 8025, 9309, 9572, 10266, 10733, 10909, 11106, 12417, 12592, 16446, 17625, 17713, 18704)
+}
+
+func playSeeds(t *testing.T, all ...uint64) {
 	ctrl.SetLogger(logr.Discard())
 	features.SetFeatureGateDuringTest(t, features.PartialPreemption, true)
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	for _, seed := range all {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			scenario := Random(seed)

@@ -158,7 +158,7 @@ func (noVictims) SimulatePreemption(context.Context, *schdcache.ClusterQueueSnap
 	return preemptioncommon.NoCandidates, 0
 }
 
-// Claims returns, for one scheduling cycle, the claims whose Workloads still wait.
+// Claims returns, for one scheduling cycle, the claims whose Workloads still wait. One that was admitted and has paused again starts over.
 func (a *Arbiter) Claims(snapshot *schdcache.Snapshot, continuing []*workload.Info) (current Set) {
 	all := ptr.Deref(a.claims.Load(), nil)
 	if len(all) == 0 {
@@ -166,7 +166,9 @@ func (a *Arbiter) Claims(snapshot *schdcache.Snapshot, continuing []*workload.In
 	}
 	waiting := sets.New[types.UID]()
 	for _, info := range continuing {
-		waiting.Insert(info.Obj.UID)
+		if !a.Clock.Now().Before(claimsFrom(info.Obj)) {
+			waiting.Insert(info.Obj.UID)
+		}
 	}
 	for _, c := range all {
 		if waiting.Has(c.Info.Obj.UID) && isPendingIn(snapshot, c.Info) {

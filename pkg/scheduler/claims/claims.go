@@ -12,12 +12,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	schdcache "sigs.k8s.io/kueue/pkg/cache/scheduler"
 	"sigs.k8s.io/kueue/pkg/resources"
 	"sigs.k8s.io/kueue/pkg/workload"
+	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 )
 
 // Patience is how long a started workflow lets younger work pass. Until then, small tasks fill the gaps.
@@ -28,6 +30,17 @@ type Entry struct {
 	Info    *workload.Info
 	Quota   resources.FlavorResourceQuantities
 	Victims []*workload.Info
+}
+
+// resumesIdle reports whether the entry is a paused workflow that asks for no task's Pod, as one that waits for its child does.
+func (e Entry) resumesIdle() bool {
+	wl := e.Info.Obj
+	for i := 1; i < len(wl.Spec.PodSets); i++ {
+		if e.Info.TotalRequests[i].Count > 0 && !ptr.Equal(wl.Spec.PodSets[i].InitialCount, new(int32(0))) {
+			return false
+		}
+	}
+	return elastic.WasAdmitted(wl) && len(wl.Spec.PodSets) > 1
 }
 
 type kind int
@@ -70,8 +83,9 @@ type taker struct {
 	cq    *schdcache.ClusterQueueSnapshot
 	rank  rank
 	quota resources.FlavorResourceQuantities
-	// gaveWay says that it has just paused, and so must not take back what it paused for.
-	gaveWay bool
+	// gaveWay says that it has just paused by itself, and so must not take back what it paused for.
+	// If it would run nothing, not even its queue's nominal quota lets it.
+	gaveWay, runsNothing bool
 }
 
 // outranks reports whether the claim of a waiting workflow comes before the taker. The snapshot must not count the taker's quota.
@@ -85,6 +99,8 @@ func (c *Claim) outranks(snapshot *schdcache.Snapshot, t taker) bool {
 		return !c.needs.Has(fr.Resource) || amount.CmpInt64(0) == 0
 	})
 	switch {
+	case t.gaveWay && t.runsNothing:
+		return true
 	case isOwn(t.cq, cq, contested):
 		return false
 	case c.nominal || !isYounger || c.share == nil:
@@ -97,10 +113,16 @@ func (c *Claim) outranks(snapshot *schdcache.Snapshot, t taker) bool {
 // Set is some claims. Those that hold back all work are in the order in which they are served.
 type Set []*Claim
 
+// Has reports whether one of the claims is the Workload's.
+func (s Set) Has(wl *kueue.Workload) bool {
+	return slices.ContainsFunc(s, func(c *Claim) bool { return c.Info.Obj.UID == wl.UID })
+}
+
 // Against returns the claims that the entry must respect.
 func (s Set) Against(snapshot *schdcache.Snapshot, e Entry, now time.Time) (binding Set) {
 	wl := e.Info.Obj
-	t := taker{cq: snapshot.ClusterQueue(e.Info.ClusterQueue), rank: rankOf(wl), quota: e.Quota, gaveWay: elastic.WasAdmitted(wl) && now.Before(claimsFrom(wl))}
+	t := taker{cq: snapshot.ClusterQueue(e.Info.ClusterQueue), rank: rankOf(wl), quota: e.Quota}
+	t.gaveWay, t.runsNothing = elastic.WasAdmitted(wl) && !workloadevict.IsEvicted(wl) && now.Before(claimsFrom(wl)), e.resumesIdle()
 	var isServedFirst bool
 	for _, c := range s {
 		var binds bool

@@ -80,10 +80,7 @@ func decide(s *situation) verdict {
 
 func (d *decision) holdersAround(cq *schdcache.ClusterQueueSnapshot) []*holder {
 	if _, known := d.holders[cq]; !known {
-		queues := []*schdcache.ClusterQueueSnapshot{cq}
-		if cq.HasParent() {
-			queues = cq.Parent().Root().SubtreeClusterQueues()
-		}
+		queues := queuesAround(cq)
 		holders := holdersIn(queues...)
 		for _, member := range queues {
 			d.holders[member] = holders

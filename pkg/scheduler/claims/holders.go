@@ -66,44 +66,10 @@ func holdersIn(queues ...*schdcache.ClusterQueueSnapshot) (holders []*holder) {
 	return holders
 }
 
-// Spare takes one task of each queue out of the candidates of a fair-sharing preemption: the only one of the queue's oldest workflow
-// that runs any, if the preemptor is younger and would borrow. A task that is larger than its queue's fair share could otherwise never finish.
-func Spare(snapshot *schdcache.Snapshot, preemptor *workload.Info, quota resources.FlavorResourceQuantities, candidates []*workload.Info) []*workload.Info {
-	own := snapshot.ClusterQueue(preemptor.ClusterQueue)
-	spared := map[*schdcache.ClusterQueueSnapshot][]*holder{own: nil}
-	return slices.DeleteFunc(candidates, func(candidate *workload.Info) bool {
-		if !elastic.OwnsTopUps(candidate.Obj) && !elastic.IsForTask(candidate.Obj) {
-			return false
-		}
-		cq := snapshot.ClusterQueue(candidate.ClusterQueue)
-		if _, known := spared[cq]; !known {
-			if spared[cq] = nil; !isOwn(own, cq, quota) {
-				spared[cq] = onlyTaskOfOldest(cq)
-			}
-		}
-		return slices.ContainsFunc(spared[cq], func(h *holder) bool {
-			return h.Obj == candidate.Obj && h.idle == 0 && rankOf(preemptor.Obj).compare(h.rank) > 0
-		})
-	})
-}
-
-// onlyTaskOfOldest returns the queue's oldest workflow that runs a Pod, with its top-ups, if it runs no other.
-// An older one may be waiting for that very workflow, as a parent does for its child.
-func onlyTaskOfOldest(cq *schdcache.ClusterQueueSnapshot) []*holder {
-	holders := holdersIn(cq)
-	for _, oldest := range slices.Backward(holders) {
-		if oldest.pods == 0 {
-			continue
-		}
-		var pods int32
-		parts := slices.DeleteFunc(slices.Clone(holders), func(h *holder) bool { return h.rank.owner != oldest.rank.owner })
-		for _, h := range parts {
-			pods += h.pods
-		}
-		if pods == 1 {
-			return parts
-		}
-		break
+// queuesAround returns the queues that share quota with one, itself included.
+func queuesAround(cq *schdcache.ClusterQueueSnapshot) []*schdcache.ClusterQueueSnapshot {
+	if cq.HasParent() {
+		return cq.Parent().Root().SubtreeClusterQueues()
 	}
-	return nil
+	return []*schdcache.ClusterQueueSnapshot{cq}
 }
