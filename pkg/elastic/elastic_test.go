@@ -139,7 +139,7 @@ func TestTheTasksOfABusyQueueShareAnUpdate(t *testing.T) {
 		var count atomic.Int32
 		notified := func(old, wl *kueue.Workload, seconds int) int32 {
 			for range seconds {
-				updates.Pass(old, wl, time.Now(), func(_, _ *kueue.Workload) { count.Add(1) })
+				updates.Pass(old, wl, time.Now(), nil, func(_, _ *kueue.Workload) { count.Add(1) })
 				time.Sleep(time.Second)
 			}
 			synctest.Wait()
@@ -150,10 +150,14 @@ func TestTheTasksOfABusyQueueShareAnUpdate(t *testing.T) {
 		run := job.DeepCopy()
 		run.Spec.OwnTopUps = new(true)
 		g.Expect(notified(run, run, 60)).To(gomega.BeEquivalentTo(60))
-		g.Expect(notified(run, run, 60)).To(gomega.BeNumerically("~", 6, 1))
-		g.Expect(notified(job, job, 5) + notified(run, nil, 5)).To(gomega.BeNumerically(">=", 10))
-		time.Sleep(time.Minute)
-		count.Store(0)
+		g.Expect(notified(run, run, 70)).To(gomega.BeEquivalentTo(2))
+		other := run.DeepCopy()
+		other.Spec.QueueName = "other"
+		g.Expect(notified(run, nil, 2) + notified(other, other, 2)).To(gomega.BeZero())
+		g.Expect(notified(job, job, 2)).To(gomega.BeEquivalentTo(2))
+		time.Sleep(lull)
+		g.Expect(notified(nil, nil, 0)).To(gomega.BeEquivalentTo(2), "one for each LocalQueue")
+		time.Sleep(slowPeriod)
 		g.Expect(notified(run, run, 5)).To(gomega.BeEquivalentTo(5))
 	})
 }

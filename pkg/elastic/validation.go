@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -24,6 +25,7 @@ func Validate(wl, old *kueue.Workload) field.ErrorList {
 	if wl.Status.Admission == nil {
 		return errs
 	}
+	hasGrown := sync.OnceValue(func() bool { return holdsMore(wl, old) })
 	for i := range wl.Status.Admission.PodSetAssignments {
 		assignment, path := &wl.Status.Admission.PodSetAssignments[i], assignmentsPath.Index(i)
 		switch h, found := holdingNamed(wl, assignment.Name); {
@@ -31,7 +33,7 @@ func Validate(wl, old *kueue.Workload) field.ErrorList {
 			before, existed := holdingNamed(old, assignment.Name)
 			errs = append(errs, validateHolding(h, path)...)
 			if existed {
-				errs = append(errs, validateChange(h, before, path, func() bool { return holdsMore(wl, old) })...)
+				errs = append(errs, validateChange(h, before, path, hasGrown)...)
 			}
 		case assignment.BusyCount != nil || assignment.IdleCount != nil || assignment.ReclaimTargetCount != nil || assignment.ReclaimDeadline != nil || assignment.FoldedTopUp != nil:
 			errs = append(errs, field.Forbidden(path, "busyCount, idleCount, reclaimTargetCount, reclaimDeadline and foldedTopUp need a podSet with downscale or initialCount"))

@@ -18,11 +18,14 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/pkg/util/api"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
+	"sigs.k8s.io/kueue/pkg/workload"
 )
 
 const (
 	// messageInterval is the least time between two writes that change only the condition's message.
 	messageInterval = 5 * time.Second
+	// taskPatience multiplies that and shortWait for the tasks of a started run, which wait for quota all the time in a full queue.
+	taskPatience = 3
 	// maxListed is how many waits the message spells out.
 	maxListed = 5
 )
@@ -54,17 +57,21 @@ func summarize(waits []Wait) diagnosis.Finding {
 type pace struct{ waitingSince, written time.Time }
 
 // delay returns how long the stored wait may stand for the present one. Either has no kind if there is none.
-func (p *pace) delay(stored, present diagnosis.Finding, now time.Time) time.Duration {
+func (p *pace) delay(stored, present diagnosis.Finding, isAdmitted bool, now time.Time) time.Duration {
 	if present.Kind == "" {
 		p.waitingSince = time.Time{}
 		return 0
 	}
 	p.waitingSince = cmp.Or(p.waitingSince, now)
+	first, further := shortWait, messageInterval
+	if isAdmitted && present.Kind == diagnosis.Quota {
+		first, further = taskPatience*first, taskPatience*further
+	}
 	switch {
 	case stored.Kind == "" && present.Kind.Passes():
-		return shortWait - now.Sub(p.waitingSince)
+		return first - now.Sub(p.waitingSince)
 	case stored.Kind == present.Kind && present.Kind.Passes():
-		return messageInterval - now.Sub(p.written)
+		return further - now.Sub(p.written)
 	}
 	return 0
 }
@@ -72,7 +79,7 @@ func (p *pace) delay(stored, present diagnosis.Finding, now time.Time) time.Dura
 // syncCondition returns how soon to look again if it has put the write off.
 func (p *pace) syncCondition(ctx context.Context, c client.Client, wl *kueue.Workload, present diagnosis.Finding, now time.Time) (time.Duration, error) {
 	stored, _ := diagnosis.Recorded(wl)
-	if delay := p.delay(stored, present, now); stored == present {
+	if delay := p.delay(stored, present, workload.IsAdmitted(wl), now); stored == present {
 		return 0, nil
 	} else if delay > 0 {
 		return delay, nil

@@ -123,8 +123,11 @@ func TestPace(t *testing.T) {
 		"another kind":              {lasting, cpu, 0},
 		"the end of the last waits": {cpu, none, 0},
 	} {
-		if got := (&pace{written: now.Add(-time.Second)}).delay(tc.stored, tc.present, now); got != tc.want {
+		if got := (&pace{written: now.Add(-time.Second)}).delay(tc.stored, tc.present, false, now); got != tc.want {
 			t.Errorf("%s: got %s, want %s", name, got, tc.want)
 		}
+	}
+	if got := (&pace{}).delay(none, cpu, true, now); got != 6*time.Second {
+		t.Errorf("a task's wait for quota is shown after %s", got)
 	}
 }
