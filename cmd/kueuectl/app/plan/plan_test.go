@@ -115,6 +115,7 @@ spec:
 	for _, tc := range []struct{ pipeline, other, want string }{
 		{steps, "", `build +1 +cpu=3 (?s:.*)would lower the peak to cpu=2; set (?s:.*)Needed to start: +<none> \(Paced\)`},
 		{largest, "", `build +1 +cpu=2 (?s:.*)lowers the peak from cpu=3`},
+		{strings.NewReplacer("cpu: 2", "memory: 2Gi", "cpu: 1", "memory: 1Gi").Replace(largest), "", `build +1 +memory=2Gi `},
 		{steps, fmt.Sprintf(config, "stepRequests: Largest"), `build +1 +cpu=2 `},
 		{largest, fmt.Sprintf(limitRange, "min: {cpu: 10m}, max: {cpu: 2400m}, maxLimitRequestRatio: {cpu: 2.4}"), `build +1 +cpu=2400m `},
 		{largest, fmt.Sprintf(limitRange, "default: {cpu: 2}, defaultRequest: {cpu: 1}, maxLimitRequestRatio: {cpu: 1.6}"), `build +1 +cpu=2250m +cannot be trimmed.*LimitRange`},

@@ -77,6 +77,10 @@ func PodRequests(spec *corev1.PodSpec) corev1.ResourceList {
 			delete(requests, name)
 		}
 	}
+	// Trimmed steps request odd numbers of bytes, and their sum would keep that unit.
+	if memory := requests.Memory().Value(); memory > 0 && memory%(1<<20) == 0 {
+		requests[corev1.ResourceMemory] = *resource.NewQuantity(memory, resource.BinarySI)
+	}
 	return requests
 }
 
