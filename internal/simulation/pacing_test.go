@@ -155,7 +155,7 @@ func TestHistoryCostsOnlyEfficiency(t *testing.T) {
 			judge{T: t, Scenario: scenario, records: records}.checkQuota()
 			g.Expect(underWay(got, "run", 35*second)).To(gomega.BeNumerically(">", 3), "idle quota starts runs whatever the history says")
 			if name == "right" {
-				g.Expect(underWay(got, "run", 10*second)).To(gomega.Equal(8))
+				g.Expect(underWay(got, "run", 10*second)).To(gomega.Equal(9), "eight runs leave room for one more Pod in 12 CPUs and a tenth")
 			}
 		})
 	}

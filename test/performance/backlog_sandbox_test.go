@@ -46,7 +46,8 @@ func BenchmarkBacklog(b *testing.B) {
 				return
 			}
 			virtual := l.play(t, load, load.end())
-			t.Logf("on the virtual clock: %.1f%% in use, %.1f%% work, p95 %.2f", 100*virtual.inUse, 100*virtual.work, virtual.p95)
+			// A benchmark that misses a target prints no metrics.
+			t.Logf("on the sandbox: %s, %+v\non the virtual clock: %s", o, spent, virtual)
 			t.report(100*max(math.Abs(virtual.inUse/o.inUse-1), math.Abs(virtual.work/o.work-1), math.Abs(virtual.p95/o.p95-1)), "%-off-virtual", 10)
 		})
 	}

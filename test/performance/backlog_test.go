@@ -191,6 +191,10 @@ func (b *backlog) measure(tr *trace, until time.Duration) *outcome {
 	return o
 }
 
+func (o *outcome) String() string {
+	return fmt.Sprintf("%.1f%% in use, %.1f%% work, median %.2f, p95 %.2f", 100*o.inUse, 100*o.work, o.median, o.p95)
+}
+
 func (o *outcome) report(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(100*o.inUse, "%-in-use")

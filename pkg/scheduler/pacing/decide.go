@@ -16,7 +16,7 @@ import (
 
 const (
 	// overbooking makes up for the time that workflows spend between their tasks, which a mean demand leaves out.
-	overbooking = 1.05
+	overbooking = 1.1
 	// idleShare is how much of a pool must be unused for the estimates to be overruled.
 	idleShare = 0.25
 )
