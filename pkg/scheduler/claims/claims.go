@@ -35,12 +35,15 @@ type Entry struct {
 // resumesIdle reports whether the entry is a paused workflow that asks for no task's Pod, as one that waits for its child does.
 func (e Entry) resumesIdle() bool {
 	wl := e.Info.Obj
+	if !elastic.WasAdmitted(wl) {
+		return false
+	}
 	for i := 1; i < len(wl.Spec.PodSets); i++ {
 		if e.Info.TotalRequests[i].Count > 0 && !ptr.Equal(wl.Spec.PodSets[i].InitialCount, new(int32(0))) {
 			return false
 		}
 	}
-	return elastic.WasAdmitted(wl) && len(wl.Spec.PodSets) > 1
+	return len(wl.Spec.PodSets) > 1
 }
 
 type kind int

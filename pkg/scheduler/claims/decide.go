@@ -80,7 +80,7 @@ func decide(s *situation) verdict {
 
 func (d *decision) holdersAround(cq *schdcache.ClusterQueueSnapshot) []*holder {
 	if _, known := d.holders[cq]; !known {
-		queues := queuesAround(cq)
+		queues := QueuesAround(cq)
 		holders := holdersIn(queues...)
 		for _, member := range queues {
 			d.holders[member] = holders

@@ -66,8 +66,8 @@ func holdersIn(queues ...*schdcache.ClusterQueueSnapshot) (holders []*holder) {
 	return holders
 }
 
-// queuesAround returns the queues that share quota with one, itself included.
-func queuesAround(cq *schdcache.ClusterQueueSnapshot) []*schdcache.ClusterQueueSnapshot {
+// QueuesAround returns the queues that share quota with one, itself included.
+func QueuesAround(cq *schdcache.ClusterQueueSnapshot) []*schdcache.ClusterQueueSnapshot {
 	if cq.HasParent() {
 		return cq.Parent().Root().SubtreeClusterQueues()
 	}

@@ -40,7 +40,7 @@ func IsFutile(snapshot *schdcache.Snapshot, e Entry) bool {
 // victims anew in each cycle, and fair sharing may no longer allow the last one when the others have gone. Those would then come back.
 func (a *Arbiter) Awaiting(ctx context.Context, snapshot *schdcache.Snapshot, preemptor workload.Info) (e Entry, fits bool) {
 	e.Info, preemptor.LastAssignment = &preemptor, nil
-	for _, cq := range queuesAround(snapshot.ClusterQueue(preemptor.ClusterQueue)) {
+	for _, cq := range QueuesAround(snapshot.ClusterQueue(preemptor.ClusterQueue)) {
 		for _, info := range cq.Workloads {
 			if elastic.OwnsTopUps(info.Obj) && isEvictedFor(info.Obj, preemptor.Obj) {
 				e.Victims = append(e.Victims, info)

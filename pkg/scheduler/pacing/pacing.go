@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/fork/pkg/scheduler/claims"
 	"sigs.k8s.io/kueue/fork/pkg/scheduler/partial"
 	qcache "sigs.k8s.io/kueue/pkg/cache/queue"
 	schdcache "sigs.k8s.io/kueue/pkg/cache/scheduler"
@@ -192,11 +193,7 @@ func pacedOwner(cq *schdcache.ClusterQueueSnapshot, info *workload.Info) *worklo
 }
 
 func (p *Pacer) startedAround(c *Cycle, own *schdcache.ClusterQueueSnapshot) (all []*started) {
-	queues := []*schdcache.ClusterQueueSnapshot{own}
-	if own.HasParent() {
-		queues = own.Parent().Root().SubtreeClusterQueues()
-	}
-	for _, cq := range queues {
+	for _, cq := range claims.QueuesAround(own) {
 		found := map[*workload.Info]*started{}
 		of := func(info *workload.Info) *started {
 			if found[info] == nil {
