@@ -27,7 +27,8 @@ func (total amounts) add(each amounts, times int32) {
 
 // handOver gives the spare quota of all tasks to those that wait, and the rest back.
 func (d *decision) handOver() {
-	if !d.mayGrow || d.Ending || d.Expects || len(d.HandOverFlavors) == 0 {
+	// The API server accepts a handover only in a write that adds no quota, so not beside a top-up's.
+	if !d.mayGrow || d.folds || d.Ending || d.Expects || len(d.HandOverFlavors) == 0 {
 		return
 	}
 	takers := slices.DeleteFunc(slices.Clone(d.accounts), func(a *account) bool { return !d.canTake(a) })

@@ -140,3 +140,22 @@ func TestHandOver(t *testing.T) {
 		})
 	}
 }
+
+func TestNoHandOverBesideAFold(t *testing.T) {
+	g, wl := gomega.NewWithT(t), admitted(1)
+	other := wl.Spec.PodSets[1].DeepCopy()
+	other.Name = "other"
+	wl.Spec.PodSets = append(wl.Spec.PodSets, *other)
+	wl.Status.Admission.PodSetAssignments = append(wl.Status.Admission.PodSetAssignments, kueue.PodSetAssignment{Name: "other", Count: new(int32(0))})
+	granted := utiltestingapi.MakeAdmission("queue").PodSets(utiltestingapi.MakePodSetAssignment("other").Assignment(corev1.ResourceCPU, "spot", "1").Count(1).Obj()).Obj()
+	topUp := (&utiltestingapi.WorkloadWrapper{Workload: *elastic.NewTopUp(wl, other, 1, "ready", nil)}).UID("top-up").ReserveQuotaAt(granted, now).AdmittedAt(true, now).Obj()
+	result := Decide(&Request{
+		Now: now, Workload: wl, TopUps: []kueue.Workload{*topUp}, MayStart: true, ReservesNothing: true,
+		Tasks:           map[kueue.PodSetReference]Task{"small": ready("a", "b"), "large": {Complete: true}, "other": ready("o")},
+		HandOverFlavors: map[corev1.ResourceName]kueue.ResourceFlavorReference{corev1.ResourceCPU: "spot"},
+	})
+	next := wl.DeepCopy()
+	next.Status.Admission = result.Admission
+	g.Expect(elastic.Folded(topUp, next)).To(gomega.BeTrue())
+	g.Expect(elastic.Validate(next, wl)).To(gomega.BeEmpty())
+}
