@@ -33,7 +33,7 @@ chart() {
     {
       echo '{{- define "kueue.amended" }}'
       separator=
-      for template in crd/* manager/manager{,-pdb}.yaml rbac/batch_{admin,user}_role.yaml webhook/{manifests,service}.yaml visibility/apiservice_v1beta2.yaml; do
+      for template in crd/* manager/manager{,-pdb,-config}.yaml rbac/batch_{admin,user}_role.yaml webhook/{manifests,service}.yaml visibility/apiservice_v1beta2.yaml; do
         printf '%s%s' "$separator" "$(<"$template")"
         separator='{{ "\n---\n" }}'
         rm "$template"

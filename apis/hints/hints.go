@@ -25,10 +25,29 @@ const (
 	// OwnPlaceAnnotation, when "true", says that spec.queuedAt is the Workload's own place in line, and not that of a parent.
 	OwnPlaceAnnotation = "kueue.x-k8s.io/own-place"
 
+	// CreatedAtAnnotation orders the workflows that have the same place in line, which is kept in whole seconds. Its values sort as text.
+	CreatedAtAnnotation = "kueue.x-k8s.io/created-at"
+	// HeldAnnotation keeps a Workload out of its queue, and says why. Unlike an admission gate, it may be added at any time.
+	HeldAnnotation = "kueue.x-k8s.io/held-for"
 	// AllChecksAnnotation, when "true", makes every admission check of the ClusterQueue apply.
 	// Kueue picks checks by flavor, and a Workload that requests nothing has none.
 	AllChecksAnnotation = "kueue.x-k8s.io/all-admission-checks"
 )
+
+// The values of HeldAnnotation.
+const (
+	HeldForLock  = "Lock"
+	HeldForPause = "Pause"
+)
+
+// IsHeld reports whether the Workload has HeldAnnotation.
+func IsHeld(wl *kueue.Workload) bool { return wl.Annotations[HeldAnnotation] != "" }
+
+// CreatedAt returns the value of CreatedAtAnnotation, or "".
+func CreatedAt(object metav1.Object) string { return object.GetAnnotations()[CreatedAtAnnotation] }
+
+// Stamp returns a value for CreatedAtAnnotation.
+func Stamp(at time.Time) string { return at.UTC().Format("2006-01-02T15:04:05.000000Z") }
 
 // NeedsAllChecks reports whether AllChecksAnnotation is in force. On a worker's copy of a Workload it is not.
 func NeedsAllChecks(wl *kueue.Workload) bool {

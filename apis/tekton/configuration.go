@@ -33,6 +33,11 @@ func ParseStepRequests(value string) (StepRequests, error) {
 // ParseOrder ignores letter case and surrounding space.
 func ParseOrder(value string) (Order, error) { return parseOneOf(value, OldestFirst, ShortestFirst) }
 
+// ParseWhenStarted ignores letter case and surrounding space.
+func ParseWhenStarted(value string) (WhenStarted, error) {
+	return parseOneOf(value, Cancel, CancelWithFinally, Finish)
+}
+
 func parseOneOf[T ~string](value string, choices ...T) (T, error) {
 	var names []string
 	for _, choice := range choices {
@@ -66,6 +71,9 @@ func ValidateConfiguration(config *configapi.PipelineRunIntegration, path *field
 		case amount.Sign() < 0:
 			errs = append(errs, field.Invalid(path, amount.String(), "must not be negative; leave it out to charge none"))
 		}
+	}
+	if ageing := config.Ageing; ageing != nil && ageing.After.Duration <= 0 {
+		errs = append(errs, field.Invalid(path.Child("ageing", "after"), ageing.After.Duration.String(), "must be a time of more than 0, such as 30m; leave ageing out to turn it off"))
 	}
 	if timeout := config.DrainTimeout; timeout != nil && timeout.Duration < 0 {
 		errs = append(errs, field.Invalid(path.Child("drainTimeout"), timeout.Duration.String(), "must not be negative; leave it out to let running tasks finish"))

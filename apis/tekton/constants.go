@@ -6,6 +6,9 @@ import corev1 "k8s.io/api/core/v1"
 // FrameworkName enables the integration in the Configuration's integrations.frameworks.
 const FrameworkName = "tekton.dev/pipelinerun"
 
+// TaskRunFrameworkName enables the integration for TaskRuns that no PipelineRun owns as well.
+const TaskRunFrameworkName = "tekton.dev/taskrun"
+
 const (
 	// HoldTasksLabel marks a run as managed. Tekton copies it to the run's TaskRuns and Pods, where
 	// the admission policies match its presence, because taskRunSpecs can override its value.
@@ -34,6 +37,10 @@ const (
 	// FailureAnnotation is on a run that Kueue failed, and holds the reason and the message.
 	FailureAnnotation = "kueue.x-k8s.io/failure"
 
+	// ResolvedSupersedeAnnotation is on a run whose supersede key depends on its Pipeline, and has the form "WhenStarted/key".
+	ResolvedSupersedeAnnotation = "kueue.x-k8s.io/resolved-supersede"
+	// SupersededByAnnotation is on a run that a newer one has ended, and names that.
+	SupersededByAnnotation = "kueue.x-k8s.io/superseded-by"
 	// SecondTryAnnotation marks a ResolutionRequest that repeats one whose params were refused, and counts the refusals.
 	SecondTryAnnotation = "kueue.x-k8s.io/second-try"
 
@@ -53,13 +60,23 @@ const (
 	ReservationAnnotation = "kueue.x-k8s.io/reservation"
 	// StepRequestsAnnotation says what a task's Pod asks for. It may also be on the run's Pipeline. On the Workload it records what was applied.
 	StepRequestsAnnotation = "kueue.x-k8s.io/step-requests"
-	// MaxParallelAnnotation has the form "task=N,...", and caps how many members of a matrix run at once.
+	// MaxParallelAnnotation has the form "N,task=N,...". It caps how many Pods of the whole run, and of a matrix, run at once.
 	MaxParallelAnnotation = "kueue.x-k8s.io/max-parallel"
 	// InterruptibleTasksAnnotation lists task names, or is "*".
 	InterruptibleTasksAnnotation = "kueue.x-k8s.io/interruptible-tasks"
 	// TimeoutExcludesWaitAnnotation is "true" or "false".
 	TimeoutExcludesWaitAnnotation = "kueue.x-k8s.io/timeout-excludes-wait"
-	// RequestsAnnotationPrefix is followed by a resource name. The quantity is added to the run's own PodSet.
+	// LockAnnotation has the form "NAME,NAME=N". It may also be on a Pipeline, a Task or a pipeline task.
+	LockAnnotation = "kueue.x-k8s.io/lock"
+	// SupersedeAnnotation holds a key. The run ends the older runs of its namespace that have the same.
+	SupersedeAnnotation = "kueue.x-k8s.io/supersede"
+	// SupersedeStartedAnnotation says what becomes of those of them that have started.
+	SupersedeStartedAnnotation = "kueue.x-k8s.io/supersede-started"
+	// ParentRunAnnotation names the run whose task has made this one, and waits for it.
+	ParentRunAnnotation = "kueue.x-k8s.io/parent-run"
+	// PausedAnnotation is "true" or "false". It alone may change after the run was created.
+	PausedAnnotation = "kueue.x-k8s.io/paused"
+	// RequestsAnnotationPrefix is followed by a resource name. The quantity is added to the PodSet of the run or the task that has it.
 	RequestsAnnotationPrefix = "kueue.konflux-ci.dev/requests-"
 )
 
@@ -82,6 +99,16 @@ type StepRequests string
 const (
 	SumOfSteps  StepRequests = "Sum"
 	LargestStep StepRequests = "Largest"
+)
+
+// WhenStarted says what becomes of a run that is superseded after it has started.
+type WhenStarted string
+
+// The values of SupersedeStartedAnnotation.
+const (
+	Cancel            WhenStarted = "Cancel"
+	CancelWithFinally WhenStarted = "CancelWithFinally"
+	Finish            WhenStarted = "Finish"
 )
 
 // Order says which of the runs of one priority starts first.

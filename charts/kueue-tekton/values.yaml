@@ -14,7 +14,7 @@ kueue:
         requests: {memory: 2Gi}
         limits: {memory: 3Gi}
   managerConfig:
-    # Adds (true) or removes (false) a framework.
+    # Adds (true) or removes (false) a framework. A new install also gets tekton.dev/taskrun, unless that is set to false here.
     frameworks:
       tekton.dev/pipelinerun: true
     # Merged over Kueue's default Configuration.

@@ -25,6 +25,11 @@ replacements:
   - select: {kind: ConfigMap, name: kueue-manager-config}
     fieldPaths: ['data.controller_manager_config\.yaml.integrations.frameworks.[=tekton.dev/pipelinerun]']
     options: {create: true}
+- source: {kind: Settings, fieldPath: taskRunFramework}
+  targets:
+  - select: {kind: ConfigMap, name: kueue-manager-config}
+    fieldPaths: ['data.controller_manager_config\.yaml.integrations.frameworks.[=tekton.dev/taskrun]']
+    options: {create: true}
 - source: {kind: Settings, fieldPath: featureGates}
   targets:
   - select: {kind: ConfigMap, name: kueue-manager-config}

@@ -6,6 +6,7 @@ metadata:
   annotations:
     config.kubernetes.io/local-config: "true"
 framework: tekton.dev/pipelinerun
+taskRunFramework: tekton.dev/taskrun
 featureGates:
   PartialPreemption: true
 retryPeriod: 500ms

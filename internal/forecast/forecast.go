@@ -84,6 +84,18 @@ func Of(graph []Task, pods map[string]int32, known Durations) Forecast {
 	return f
 }
 
+// AtMost returns the forecast where only so many Pods may run at once. 0 means any number.
+func (f Forecast) AtMost(pods int32) Forecast {
+	var total float64
+	for _, work := range f.PodSeconds {
+		total += work
+	}
+	if pods > 0 {
+		f.Length = max(f.Length, time.Duration(total/float64(pods)*float64(time.Second)))
+	}
+	return f
+}
+
 // MeanPods keeps three decimals, and rounds up so that no task is lost.
 func (f Forecast) MeanPods() hints.MeanPods {
 	mean := hints.MeanPods{}

@@ -79,7 +79,7 @@ func (s *Sandbox) writeTokenKubeconfig(ctx context.Context, key client.ObjectKey
 
 // dropUnservedWebhooks lets a stock manager, which has no PipelineRun webhook, stand in for ours.
 func (s *Sandbox) dropUnservedWebhooks(objects []*unstructured.Unstructured) error {
-	if enabled, err := s.frameworkEnabled(tekton.FrameworkName); enabled || err != nil {
+	if enabled, err := s.frameworkEnabled(tekton.FrameworkName, tekton.TaskRunFrameworkName); enabled || err != nil {
 		return err
 	}
 	for _, object := range objects {

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
@@ -38,7 +38,8 @@ func (s *Sandbox) writeKueueConfig() error {
 	layers := [][]byte{shipped, []byte(sandboxDefaults)}
 	// Another manager may not know these.
 	if s.Kueue == "" {
-		layers = append(layers, []byte("{featureGates: {PartialPreemption: true}, integrations: {pipelineRun: {allowRunOnly: true}}}"))
+		layers = append(layers, []byte("{featureGates: {PartialPreemption: true}, integrations: {pipelineRun: {allowRunOnly: true}}}"),
+			[]byte("integrations: {frameworks: ["+tekton.FrameworkName+", "+tekton.TaskRunFrameworkName+", batch/job, pod]}"))
 	} else {
 		// Stock Kueue's visibility server insists on the folder /visibility.
 		layers = append(layers, []byte("featureGates: {VisibilityOnDemand: false}"))
@@ -112,9 +113,9 @@ func (s *Sandbox) kueueConfig() (*configapi.Configuration, error) {
 	return config, err
 }
 
-func (s *Sandbox) frameworkEnabled(name string) (bool, error) {
+func (s *Sandbox) frameworkEnabled(names ...string) (bool, error) {
 	config, err := s.kueueConfig()
-	return slices.Contains(config.Integrations.Frameworks, name), err
+	return sets.New(config.Integrations.Frameworks...).HasAny(names...), err
 }
 
 func (s *Sandbox) visibilityEnabled() (bool, error) {

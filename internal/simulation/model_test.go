@@ -242,7 +242,9 @@ func describe(scenario *Scenario, result *Result) string {
 		queue(&scenario.Queues[i])
 	}
 	for _, edit := range scenario.Edits {
-		if fmt.Fprintf(&text, "at %s: ", edit.At); edit.ClusterQueue != nil {
+		if fmt.Fprintf(&text, "at %s: ", edit.At); edit.ForgetsLocks {
+			text.WriteString("a restart\n")
+		} else if edit.ClusterQueue != nil {
 			queue(edit.ClusterQueue)
 		} else {
 			fmt.Fprintf(&text, "LocalQueue %s for %s, stop %s, deleted: %t\n", edit.LocalQueue.Name, edit.LocalQueue.Spec.ClusterQueue, ptr.Deref(edit.LocalQueue.Spec.StopPolicy, kueue.None), edit.Deletes)
@@ -251,6 +253,14 @@ func describe(scenario *Scenario, result *Result) string {
 	for _, r := range result.Work {
 		fmt.Fprintf(&text, "%s in %s, priority %d, %s, keeps %s/%s, at %.0f, from %.0f to %.0f, %d pauses:",
 			r.Name, r.Queue, r.Priority, r.Reservation, r.Requests.Cpu(), r.Requests.Memory(), r.At.Seconds(), r.Started.Seconds(), r.Ended.Seconds(), r.Pauses)
+		if r.Locks != nil || r.Supersede.Key != "" || r.PausedUntil > 0 {
+			fmt.Fprintf(&text, " %s, supersedes %s, paused %.0f-%.0f", r.Locks, r.Supersede, r.PausedFrom.Seconds(), r.PausedUntil.Seconds())
+		}
+		for _, task := range r.Tasks {
+			if task.Locks != nil {
+				fmt.Fprintf(&text, " (%s: %s)", task.Name, task.Locks)
+			}
+		}
 		for _, pod := range r.Pods[:min(len(r.Pods), 30)] {
 			fmt.Fprintf(&text, " [%s %s/%s %s %.0f: %.0f-%.0f%s]", pod.Task, pod.Requests.Cpu(), pod.Requests.Memory(), pod.Flavor,
 				pod.Ready.Seconds(), pod.Started.Seconds(), pod.Ended.Seconds(), map[bool]string{false: " cut"}[pod.Succeeded])

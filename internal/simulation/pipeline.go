@@ -57,6 +57,10 @@ func (p *pipeline) isDone(name string) bool {
 // advance ends the Pods that are due, and begins the tasks that are ready. It returns when something is next due, or Never.
 func (p *pipeline) advance() time.Duration {
 	run, isAdmitted := p.state.Run, plan.Admitted(p.workloads[p.Name])
+	if run.IsCancelled() {
+		p.cancel()
+		return p.advancePods()
+	}
 	if run.IsPending() {
 		if !isAdmitted && !p.QueuesPods {
 			return Never
@@ -73,7 +77,7 @@ func (p *pipeline) advance() time.Duration {
 		switch done := p.isDone(task.Name); {
 		case done:
 			continue
-		case found && task.Child != nil && p.children[task.Name] == nil && isAdmitted:
+		case found && task.Child != nil && p.children[task.Name] == nil && plan.LetsChildrenStart(p.workloads[p.Name]):
 			child := *task.Child
 			child.Name, child.Queue, child.At, child.Priority = p.Name+"-"+task.Name, p.Queue, p.At, p.Priority
 			p.children[task.Name] = p.submit(child, p.Record)
@@ -105,12 +109,12 @@ func (p *pipeline) begin(task *Task) {
 			ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(p.clock.Now())},
 			Spec:       tektonv1.TaskRunSpec{Status: tektonv1.TaskRunSpecStatusPending},
 		})
-		p.members = append(p.members, member{task: task, attempt: p.newAttempt(task)})
+		p.members = append(p.members, member{task: task, attempt: p.newAttempt(task, name)})
 	}
 }
 
-func (p *pipeline) newAttempt(task *Task) *Pod {
-	attempt := &Pod{Task: task.Name, Requests: task.Requests, Ready: p.now, Started: Never, Ended: Never}
+func (p *pipeline) newAttempt(task *Task, member string) *Pod {
+	attempt := &Pod{Task: task.Name, Member: member, Requests: task.Requests, Ready: p.now, Started: Never, Ended: Never}
 	p.Pods = append(p.Pods, attempt)
 	return attempt
 }
@@ -141,7 +145,7 @@ func (p *pipeline) advancePods() time.Duration {
 				Type: apis.ConditionSucceeded, Status: corev1.ConditionTrue, LastTransitionTime: apis.VolatileTime{Inner: metav1.NewTime(p.clock.Now())},
 			}}
 		} else {
-			m.attempt = p.newAttempt(m.task)
+			m.attempt = p.newAttempt(m.task, pod.Name)
 		}
 		return true
 	})

@@ -10,11 +10,13 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	"k8s.io/apimachinery/pkg/types"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/internal/forecast"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/features"
 )
@@ -50,6 +52,9 @@ type world struct {
 
 	shortestFirst bool
 	history       forecast.History
+	desk          *locks.Desk
+	// rivals has the runs of each supersede key, as they were created.
+	rivals map[string][]tektonv1.PipelineRun
 }
 
 // Play returns what happens in the scenario. It fails if a run's Pods exceed its quota, if a write is not valid, or if something loops.
@@ -59,7 +64,8 @@ func Play(ctx context.Context, scenario *Scenario) (*Result, error) {
 		return nil, errors.New("a simulation needs the feature gate PartialPreemption")
 	}
 	ctx = logr.NewContext(ctx, logr.Discard())
-	w := &world{clock: clocktesting.NewFakeClock(start), shortestFirst: scenario.ShortestFirst, history: forecast.History{}}
+	w := &world{clock: clocktesting.NewFakeClock(start), shortestFirst: scenario.ShortestFirst, history: forecast.History{}, rivals: map[string][]tektonv1.PipelineRun{}}
+	w.newDesk()
 	for pipeline, durations := range scenario.History {
 		w.history.Learn(&forecast.Lesson{Key: forecast.Key{Pipeline: pipeline}, At: start, Tasks: slices.Collect(maps.Keys(durations)), Durations: durations})
 	}
@@ -137,7 +143,9 @@ func (w *world) follow(ctx context.Context, scenario *Scenario) time.Duration {
 	}
 	for i := range scenario.Edits {
 		if isDue(scenario.Edits[i].At) {
-			w.edit(ctx, &scenario.Edits[i])
+			if w.edit(ctx, &scenario.Edits[i]); scenario.Edits[i].ForgetsLocks {
+				w.newDesk()
+			}
 			for _, e := range w.active {
 				e.due = w.now
 			}

@@ -3,7 +3,9 @@ package simulation
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,6 +19,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/forecast"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
@@ -54,11 +57,14 @@ func newRun(w *world, record *Record) *run {
 	}
 	s := &r.state
 	s.Reservation, s.Graph, s.ShortestFirst, s.Durations = record.Reservation, sizing.Graph(tasks), w.shortestFirst, w.history.Of(r.key(), w.clock.Now())
+	r.declare()
+	r.observePause()
 	r.observeQueue(nil)
 	s.Sized = podSets
 	sized := plan.Size(s)
 	s.Sized = nil
 	wl := workloadOf(&record.Work, sized.PodSets)
+	wl.Annotations, wl.OwnerReferences = sized.Mark(nil), []metav1.OwnerReference{{Name: r.Name, UID: s.Run.UID, Controller: new(true)}}
 	if sized.Pace != nil {
 		w.invalid = cmp.Or(w.invalid, hints.SetPace(wl, sized.Pace))
 	}
@@ -111,8 +117,9 @@ func (r *run) observe(ctx context.Context) (err error) {
 }
 
 func (r *run) step(ctx context.Context) (time.Duration, error) {
-	due := r.advance()
-	if err := r.observe(ctx); err != nil {
+	r.endIfSuperseded()
+	due := sooner(r.advance(), r.observePause())
+	if err := errors.Join(r.observe(ctx), r.askForLocks()); err != nil {
 		return Never, err
 	}
 	if err := r.checkQuota(); err != nil {
@@ -173,11 +180,14 @@ func (r *run) syncWorkload(p *plan.Plan) {
 	unset := func(reason string) func(*kueue.Workload) {
 		return func(wl *kueue.Workload) { workload.UnsetQuotaReservationWithCondition(wl, reason, "", r.clock.Now()) }
 	}
-	switch {
+	switch marked := p.Mark(wl.Annotations); {
+	case !p.Ended && !maps.Equal(marked, wl.Annotations):
+		r.update(wl, func(wl *kueue.Workload) { wl.Annotations = marked })
 	case p.Admission != nil:
 		r.update(wl, func(wl *kueue.Workload) { wl.Status.Admission = p.Admission })
 	case p.Ended:
 		r.Ended = r.now
+		r.desk.Leave(namespace, func(party *locks.Party) bool { return party.Name == r.Name })
 		r.history.Learn(new(plan.LessonOf(&r.state, r.key())))
 		if r.remove(r.Name); r.Parent != nil {
 			r.wake(r.Parent.Name)
@@ -196,7 +206,7 @@ func (r *run) syncWorkload(p *plan.Plan) {
 		r.update(wl, func(wl *kueue.Workload) { wl.Status.ReclaimablePods = p.Reclaimable })
 	case reserved && evicted && !p.Active:
 		r.clearAdmission(wl, r.Record)
-	case workload.IsOnHold(wl) && !p.StaysOnHold:
+	case workload.IsOnHold(wl) && !p.StaysOnHold && p.Held == "":
 		r.update(wl, unset(kueue.WorkloadQuotaReservedReasonPendingEvaluation))
 	}
 }

@@ -10,6 +10,8 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/forecast"
+	"sigs.k8s.io/kueue/fork/internal/locks"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/supersede"
 )
 
 // Scenario is a cluster and the work that it gets. All times count from the start.
@@ -43,6 +45,11 @@ type Work struct {
 	// QueuesPods says that the run starts at once, and that each Pod has a Workload of its own, as under Kueue's Pod integration.
 	QueuesPods bool
 	Tasks      []Task
+	Locks      locks.Limits
+	Supersede  supersede.Rule
+	MaxPods    int32
+	// PausedFrom and PausedUntil are equal for a run that is never paused.
+	PausedFrom, PausedUntil time.Duration
 }
 
 // Task is a pipeline task. With no Pods it is a child pipeline if it has one, and otherwise a custom task.
@@ -54,6 +61,7 @@ type Task struct {
 	Duration      time.Duration
 	Interruptible bool
 	Child         *Work
+	Locks         locks.Limits
 }
 
 // Stream submits the same work again and again, from its time on. It keeps at most two copies waiting.
@@ -68,6 +76,8 @@ type Edit struct {
 	ClusterQueue *kueue.ClusterQueue
 	LocalQueue   *kueue.LocalQueue
 	Deletes      bool
+	// ForgetsLocks stands for a restart, after which only the Workloads say who holds a lock.
+	ForgetsLocks bool
 }
 
 // Result has all the work that was submitted, child runs and the copies of streams included.
@@ -88,12 +98,13 @@ type Record struct {
 	Started, Ended time.Duration
 	Pods           []*Pod
 	// Pauses is how often it gave up all its quota before its end.
-	Pauses int
+	Pauses       int
+	SupersededBy string
 }
 
 // Pod is one attempt of a task or a job. It waited for quota from Ready on, and used it from Started to Ended.
 type Pod struct {
-	Task                  string
+	Task, Member          string
 	Requests              corev1.ResourceList
 	Flavor                kueue.ResourceFlavorReference
 	Ready, Started, Ended time.Duration

@@ -2,6 +2,7 @@ package taskquota
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -38,4 +39,9 @@ func Grouped(podSet *kueue.PodSet) bool {
 func Sponsor(podSets []kueue.PodSet) (int, bool) {
 	i := slices.IndexFunc(TaskPodSets(podSets), func(podSet kueue.PodSet) bool { return ptr.Deref(podSet.InitialCount, 0) > 0 })
 	return FirstTask + i, i >= 0
+}
+
+// IsCommon reports whether every node has the resource. A GPU or a licence is not common.
+func IsCommon(name corev1.ResourceName) bool {
+	return name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
 }

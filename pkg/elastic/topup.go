@@ -88,8 +88,10 @@ func NewTopUp(parent *kueue.Workload, of *kueue.PodSet, count int32, purpose str
 			Priority: parent.Spec.Priority, PriorityClassRef: parent.Spec.PriorityClassRef,
 		},
 	}
-	if boost, found := parent.Annotations[constants.PriorityBoostAnnotationKey]; found {
-		topUp.Annotations[constants.PriorityBoostAnnotationKey] = boost
+	for _, key := range []string{constants.PriorityBoostAnnotationKey, hints.CreatedAtAnnotation} {
+		if value, found := parent.Annotations[key]; found {
+			topUp.Annotations[key] = value
+		}
 	}
 	if avoided := avoidedFor(parent, of.Name); avoided != "" {
 		topUp.Annotations[elasticapi.AvoidFlavorsAnnotation] = avoided

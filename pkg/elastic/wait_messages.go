@@ -38,7 +38,7 @@ type waitMessage struct {
 // Repeats reports whether the Workload's status may stay as it is. If not, it expects the message to be written.
 // Messages that have the same cause differ only in their details.
 func (w *WaitMessages) Repeats(wl *kueue.Workload, cause, message string, now time.Time) bool {
-	if !OwnsTopUps(wl) && !IsForTask(wl) {
+	if !IsOfWorkflow(wl) {
 		return false
 	}
 	if w.written == nil {
@@ -87,5 +87,5 @@ func Gist(message string) string { return shortfall.ReplaceAllString(message, ""
 // Deprecated: use WaitMessages.
 func RepeatsWait(wl *kueue.Workload, message string) bool {
 	stored, isCurrent := storedWait(wl)
-	return (OwnsTopUps(wl) || IsForTask(wl)) && isCurrent && Gist(stored) == Gist(message)
+	return IsOfWorkflow(wl) && isCurrent && Gist(stored) == Gist(message)
 }

@@ -24,8 +24,11 @@ func IsForTask(wl *kueue.Workload) bool {
 	return (purpose == elasticapi.TopUpReady || purpose == elasticapi.TopUpResume || purpose == elasticapi.TopUpRetry) && IsTopUp(wl)
 }
 
+// IsOfWorkflow reports whether the Workload is a workflow's own, or a top-up for one of its tasks.
+func IsOfWorkflow(wl *kueue.Workload) bool { return OwnsTopUps(wl) || IsForTask(wl) }
+
 // ReportsOwnWaits reports whether the Workload's controller records an event when it waits. Waiting is ordinary for a workflow, and no cause for a warning.
-func ReportsOwnWaits(wl *kueue.Workload) bool { return OwnsTopUps(wl) || IsForTask(wl) }
+func ReportsOwnWaits(wl *kueue.Workload) bool { return IsOfWorkflow(wl) }
 
 // IsChild reports whether the Workload has the place in line of a started workflow, as that of a child workflow has.
 func IsChild(wl *kueue.Workload) bool {
@@ -50,7 +53,7 @@ func ContinuingFirst(a, b *kueue.Workload) int {
 		}
 		return string(wl.UID)
 	}
-	if order := utilcmp.CompareBool(Continues(a), Continues(b)); order != 0 || !Continues(a) {
+	if order := cmp.Or(utilcmp.CompareBool(Continues(a), Continues(b)), cmp.Compare(hints.CreatedAt(a), hints.CreatedAt(b))); order != 0 || !Continues(a) {
 		return order
 	}
 	return cmp.Compare(key(a), key(b))
@@ -59,7 +62,7 @@ func ContinuingFirst(a, b *kueue.Workload) int {
 // StatusBatchPeriod returns how long a LocalQueue's status may lag behind a change of the Workload. It is longer for
 // a workflow, whose Workload changes with every task.
 func StatusBatchPeriod(wl *kueue.Workload, usual time.Duration) time.Duration {
-	if OwnsTopUps(wl) || IsForTask(wl) {
+	if IsOfWorkflow(wl) {
 		return 10 * usual
 	}
 	return usual

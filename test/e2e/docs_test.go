@@ -38,6 +38,20 @@ var _ = ginkgo.Describe("The docs", func() {
 		ginkgo.Entry("for a run", "borrower-run.yaml", "pipelinerun", "shards"),
 	)
 
+	ginkgo.It("have a deploy example that works as the page says", func() {
+		ns := shared.newNamespace()
+		ns.queue(plenty)
+		gomega.Expect(ns.kubectl("apply", "-f", example("tekton/deploy.yaml"))).To(gomega.ContainSubstring("created"))
+		first := ns.submit(ns.run("deploy-1").PipelineRef("deploy"))
+		ns.awaitRunning(first, "roll-out")
+		second, third := ns.submit(ns.run("deploy-2").PipelineRef("deploy")), ns.submit(ns.run("deploy-3").PipelineRef("deploy"))
+		ns.expectSuperseded(second, third.Name)
+		gomega.Eventually(ns.ctl).WithArguments("list", "lock").Should(gomega.Equal("NAME             LIMIT   HOLDERS    WAITING   NEXT\ndeploy-staging   1       deploy-1   1         deploy-3\n"))
+		ns.finish(first, "roll-out")
+		ns.finish(third, "roll-out")
+		ns.expectSuccess(first, third)
+	})
+
 	ginkgo.It("have a PipelineRun example that works as the page says", func() {
 		ns := shared.newNamespace()
 		gomega.Expect(ns.kubectl("apply", "-f", example("tekton/queues.yaml"))).To(gomega.ContainSubstring("user-queue created"))

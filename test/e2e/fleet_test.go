@@ -53,6 +53,7 @@ var _ = ginkgo.Describe("MultiKueue", multiKueue, ginkgo.Ordered, ginkgo.Continu
 	ginkgo.BeforeAll(func() { *f = *startFleet(2) })
 	ginkgo.Context("dispatch", f.describeDispatch)
 	ginkgo.Context("pacing", f.describePacing)
+	ginkgo.Context("locks", f.describeLocks)
 	ginkgo.Context("definitions", f.describeDefinitions)
 	ginkgo.Context("visibility", f.describeVisibility)
 	ginkgo.Context("faults", f.describeFaults)

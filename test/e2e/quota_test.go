@@ -9,7 +9,6 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -173,28 +172,6 @@ var _ = ginkgo.Describe("Quota", func() {
 		gomega.Expect(ns.workload(run).Generation).To(gomega.BeEquivalentTo(1))
 		gomega.Expect(ns.pods(func(pod audit.Pod) bool { return pod.Run() == "other" })).To(
 			gomega.ConsistOf(gomega.HaveField("Labels", gomega.HaveKeyWithValue("kueue.x-k8s.io/podset", "large"))))
-	})
-
-	ginkgo.It("releases a labelled TaskRun that no managed run owns", func() {
-		taskRun := &tektonv1.TaskRun{ObjectMeta: ns.meta("copy"), Spec: tektonv1.TaskRunSpec{TaskSpec: new(testingrun.TaskSpec("cpu=1"))}}
-		metav1.SetMetaDataLabel(&taskRun.ObjectMeta, tekton.HoldTasksLabel, "true")
-		ns.create(taskRun)
-		gomega.Expect(taskRun.IsPending()).To(gomega.Equal(hasPendingTaskRuns()))
-		ns.awaitPod(audit.Pod.Live)
-	})
-
-	ginkgo.It("leaves the copy of a queued run's TaskRun to the Pod integration", func() {
-		ns.queue("cpu=1")
-		run := ns.submit(ns.run("run", task("a", "cpu=1")))
-		ns.awaitRunning(run, "a")
-		original := ns.taskRun("run-a")
-		copied := &tektonv1.TaskRun{ObjectMeta: ns.meta("copy"), Spec: original.Spec}
-		copied.Labels = original.Labels
-		ns.create(copied)
-		gomega.Eventually(ns.workloads).Should(gomega.ContainElement(gomega.HaveField("Name", gomega.HavePrefix("pod-copy-pod"))))
-		ns.finish(run, "a")
-		ns.finishPod(ns.awaitPod(func(pod audit.Pod) bool { return pod.Name == "copy-pod" }), "0")
-		ns.expectPeak("cpu=1")
 	})
 
 	ginkgo.When("the run turns out larger than it was sized", func() {

@@ -77,6 +77,19 @@ var _ = ginkgo.Describe("The packaged chart", install, ginkgo.Ordered, func() {
 		ns.expectSuccess(runs...)
 	})
 
+	ginkgo.It("queues TaskRuns in a new install, and leaves that as it is in an upgrade", func() {
+		config := func() string {
+			return b.must("kubectl", "get", "configmap", "-n", kueueSystem, "kueue-manager-config", "-o", "jsonpath={.data}")
+		}
+		gomega.Expect(config()).To(gomega.ContainSubstring(tekton.TaskRunFrameworkName))
+		ns.create(ns.loneTaskRun("lone", "cpu=1"))
+		ns.finishTaskRun("lone")
+		gomega.Expect(ns.workloads()).To(gomega.ContainElement(gomega.HaveField("Name", gomega.HavePrefix("taskrun-lone"))))
+		b.helmInstall(b.chart, withQuota("cpu=1", `--set=kueue.managerConfig.frameworks.tekton\.dev/taskrun=false`)...)
+		b.helmInstall(b.chart, withQuota("cpu=1")...)
+		gomega.Expect(config()).NotTo(gomega.ContainSubstring(tekton.TaskRunFrameworkName))
+	})
+
 	ginkgo.It("gives the manager and the Job no right to install", func() {
 		can := func(account, request string) string {
 			output, _ := b.try("kubectl", append([]string{"auth", "can-i", "--as=system:serviceaccount:kueue-system:kueue-" + account}, strings.Fields(request)...)...)

@@ -68,7 +68,7 @@ kueue:
 		var config configapi.Configuration
 		must(yaml.UnmarshalStrict([]byte(fileIn(objects, "controller_manager_config.yaml")), &config))
 		gomega.Expect(config.Integrations.Frameworks).To(gomega.And(
-			gomega.ContainElements(tekton.FrameworkName, "batch/job", "kubeflow.org/tfjob"), gomega.Not(gomega.ContainElement("ray.io/rayjob"))))
+			gomega.ContainElements(tekton.FrameworkName, tekton.TaskRunFrameworkName, "batch/job", "kubeflow.org/tfjob"), gomega.Not(gomega.ContainElement("ray.io/rayjob"))))
 		gomega.Expect(config.FeatureGates).To(gomega.Equal(map[string]bool{"PartialPreemption": true, "PartialAdmission": false, "TopologyAwareScheduling": false}))
 		gomega.Expect(*config.ClientConnection.QPS).To(gomega.BeEquivalentTo(7))
 		gomega.Expect(*config.ClientConnection.Burst).To(gomega.BeEquivalentTo(500))

@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/audit"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
@@ -60,6 +61,31 @@ func (s *soaker) auditQuota() {
 	}
 }
 
+// auditLocks goes by the Pods alone, which have the annotations of their run and their task. A holder counts from its first Pod's start to its last one's end.
+func (s *soaker) auditLocks() {
+	for _, meter := range s.meters {
+		held := map[string]map[string]audit.Pod{"prod": {}, "repo=2": {}}
+		for _, pod := range meter.Pods() {
+			holders, holder := held[pod.Annotations[tekton.LockAnnotation]], pod.Run()
+			if holders == nil || pod.Task() == "" || pod.Schedulable.IsZero() {
+				continue
+			}
+			if s.taskLocks[pod.Run()] {
+				holder = pod.Labels[pipeline.TaskRunLabelKey]
+			}
+			pod.Ended = cmp.Or(pod.Ended, time.Now())
+			if known, found := holders[holder]; found {
+				pod.Schedulable, pod.Ended = slices.MinFunc([]time.Time{pod.Schedulable, known.Schedulable}, time.Time.Compare), slices.MaxFunc([]time.Time{pod.Ended, known.Ended}, time.Time.Compare)
+			}
+			holders[holder] = pod
+		}
+		for name, limit := range map[string]int{"prod": 1, "repo=2": 2} {
+			gomega.Expect(mostAtOnce(slices.Collect(maps.Values(held[name])))).To(gomega.BeNumerically("<=", limit), "the holders of %s", name)
+			s.counts["holders of locks"] += len(held[name])
+		}
+	}
+}
+
 // lostItsAPI is how Tekton itself fails a task whose Pod or request it was making when a server died.
 var lostItsAPI = regexp.MustCompile(`connection refused|connection reset|unexpected EOF|http2: |apiserver not ready|is forbidden: User`)
 
@@ -86,6 +112,14 @@ func (s *soaker) auditWork() {
 	must(s.List(ctx, &runs, client.InNamespace(s.name)))
 	for _, run := range runs.Items {
 		if !s.cancelled[run.Name].IsZero() || !s.deleted[run.Name].IsZero() {
+			continue
+		}
+		if by := run.Annotations[tekton.SupersededByAnnotation]; by != "" {
+			gomega.Expect(s.keys[by]).To(gomega.And(gomega.Not(gomega.BeEmpty()), gomega.Equal(s.keys[run.Name])), "%s was superseded by %s", run.Name, by)
+			gomega.Expect(runs.Items).NotTo(gomega.ContainElement(gomega.Satisfy(func(other tektonv1.PipelineRun) bool {
+				return other.Name == by && other.CreationTimestamp.Before(&run.CreationTimestamp)
+			})), "%s was superseded by an older run", run.Name)
+			s.counts["superseded runs"]++
 			continue
 		}
 		condition := run.Status.GetCondition(apis.ConditionSucceeded)

@@ -54,6 +54,10 @@ type soaker struct {
 	pods map[string]int
 	// deleted and cancelled have when that was asked for, by the name of a run or a Job.
 	deleted, cancelled map[string]time.Time
+	// keys has the supersede key of each run that has one.
+	keys map[string]string
+	// taskLocks has the runs whose lock is on a task.
+	taskLocks map[string]bool
 	// meters has one for each life of the API server, because a watch that is broken loses the order of changes.
 	meters    []*audit.Meter
 	stopMeter func()
@@ -98,6 +102,16 @@ func (s *soaker) newRun(name string) client.Object {
 	}
 	if s.chance(4) {
 		run.Priority("high")
+	}
+	if s.chance(4) {
+		run.Annotation(tekton.LockAnnotation, oneOf(s, "prod", "repo=2"))
+	} else if first := run.Spec.PipelineSpec.Tasks[0].TaskSpec; s.chance(3) && first != nil {
+		first.Metadata.Annotations = map[string]string{tekton.LockAnnotation: oneOf(s, "prod", "repo=2")}
+		s.taskLocks[name] = true
+	}
+	if s.chance(5) {
+		run.Annotation(tekton.SupersedeAnnotation, oneOf(s, "main", "next")).Annotation(tekton.SupersedeStartedAnnotation, oneOf(s, "Cancel", "CancelWithFinally", "Finish"))
+		s.keys[name] = run.Annotations[tekton.SupersedeAnnotation]
 	}
 	return run.Obj()
 }
@@ -279,7 +293,7 @@ var _ = ginkgo.Describe("The soak", soak, func() {
 		c := startCluster("leaderElection: {leaderElect: true, leaseDuration: 6s, renewDeadline: 5s, retryPeriod: 1s}", false)
 		s := &soaker{
 			namespace: c.newNamespace(), random: rand.New(rand.NewPCG(*soakSeed, 0)),
-			pods: map[string]int{}, deleted: map[string]time.Time{}, cancelled: map[string]time.Time{}, counts: map[string]int{},
+			pods: map[string]int{}, deleted: map[string]time.Time{}, cancelled: map[string]time.Time{}, counts: map[string]int{}, keys: map[string]string{}, taskLocks: map[string]bool{},
 		}
 		quota := fmt.Sprintf("cpu=%d %s=64Gi", soakQuota, corev1.ResourceMemory)
 		s.lend(quota, quota)
@@ -326,6 +340,7 @@ var _ = ginkgo.Describe("The soak", soak, func() {
 		}).WithTimeout(10*time.Minute).WithPolling(time.Second).Should(gomega.BeEmpty(), "promise 4: these never finish")
 		s.auditQuota()
 		s.auditWork()
+		s.auditLocks()
 		s.auditOutages()
 		s.auditLeftovers()
 		expectCleanLog(s.Log(sandbox.Standby))

@@ -75,6 +75,29 @@ func (ns *namespace) earlyEnds() {
 	ns.expectNothingLeft()
 }
 
+// lockedRuns has a run hold a lock through a pause, a waiter be superseded, and a TaskRun and a task take the lock in turn.
+func (ns *namespace) lockedRuns() {
+	ns.queue("cpu=4")
+	first := ns.submit(ns.deploy("first", "cpu=1"))
+	ns.awaitRunning(first, "migrate")
+	stale := ns.submit(ns.deploy("stale", "cpu=1").Annotation(tekton.SupersedeAnnotation, "main"))
+	ns.create(ns.loneTaskRun("lone", "cpu=1", lock, "prod"))
+	ns.expectTaskRunEvent("lone", "WaitingForLock", "")
+	newest := ns.submit(ns.run("newest", task("a", "cpu=1").Annotation(lock, "prod")).Annotation(tekton.SupersedeAnnotation, "main"))
+	ns.expectSuperseded(stale, "newest")
+	gomega.Expect(ns.ctl("stop", "pipelinerun", first.Name)).To(gomega.ContainSubstring("stopped"))
+	ns.finish(first, "migrate")
+	ns.awaitNoQuota(first)
+	gomega.Expect(ns.ctl("resume", "pipelinerun", first.Name)).To(gomega.ContainSubstring("resumed"))
+	ns.finish(first, "switch")
+	ns.finishTaskRun("lone")
+	ns.finish(newest, "a")
+	ns.expectSuccess(first, newest)
+	ns.expectPeak("cpu=1")
+	gomega.Expect(startOrder(ns.meter.Pods())).To(gomega.Equal([]string{"first/migrate", "first/switch", "newest/a"}))
+	ns.expectNothingLeft()
+}
+
 // shrunkJob has a Job lose Pods to the quota's owner, regain them and end.
 func (ns *namespace) shrunkJob() {
 	ns.lend("cpu=3", "cpu=0")
@@ -134,6 +157,7 @@ var _ = ginkgo.Describe("A write that fails costs no quota and no work, whether 
 			"POST resolutionrequests", "POST workloads", "PUT workloads", "PATCH workloads/status", "POST top-ups", "PATCH top-ups/status", "DELETE top-ups",
 			"PATCH pipelineruns", "PATCH taskruns", "PATCH pods", "DELETE pods"),
 		ginkgo.Entry("for runs that end early", (*namespace).earlyEnds, "DELETE resolutionrequests", "PATCH pipelineruns/status", "PATCH taskruns"),
+		ginkgo.Entry("for runs that share a lock", (*namespace).lockedRuns, "POST workloads", "PATCH workloads", "PATCH pipelineruns"),
 		ginkgo.Entry("for a Job that shrinks", (*namespace).shrunkJob, "PATCH jobs", "POST top-ups", "DELETE top-ups"),
 	)
 

@@ -2,12 +2,14 @@ package integration
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -43,6 +45,7 @@ var _ = ginkgo.Describe("The webhooks", func() {
 		for key, value := range map[string]string{
 			tekton.ReservationAnnotation: "Everything", tekton.MaxParallelAnnotation: "a=none", tekton.InterruptibleTasksAnnotation: "missing",
 			tekton.TimeoutExcludesWaitAnnotation: "maybe", tekton.RequestsAnnotationPrefix + "cpu": "lots",
+			tekton.LockAnnotation: "prod=0", tekton.SupersedeAnnotation: "$(params.typo)", tekton.SupersedeStartedAnnotation: "Kill", tekton.ParentRunAnnotation: "a b", tekton.PausedAnnotation: "yes",
 		} {
 			expectRefusal(ns.Create(ctx, ns.run("run", task("a", "")).Annotation(key, value).Obj()), "metadata.annotations["+key+"]", value)
 		}
@@ -50,6 +53,33 @@ var _ = ginkgo.Describe("The webhooks", func() {
 		ns.create(&tektonv1.Pipeline{ObjectMeta: ns.meta("pipeline"), Spec: tektonv1.PipelineSpec{Tasks: testingrun.Tasks(task("a", ""))}})
 		run := ns.submit(ns.run("run").PipelineRef("pipeline").Annotation(tekton.MaxParallelAnnotation, "b=2"))
 		ns.expectFailure(run, "InvalidAnnotation", "no matrix task of this name")
+	})
+
+	ginkgo.It("refuse a bad lock on a task, and warn of a key that has no effect, on a run or in what it refers to", func() {
+		expectRefusal(ns.Create(ctx, ns.run("run", task("a", "").Annotation(tekton.LockAnnotation, "$(params.typo)")).Obj()), `task "a"`, "no value")
+
+		var warnings strings.Builder
+		config, err := ns.RESTConfig()
+		must(err)
+		config.WarningHandler = rest.NewWarningWriter(&warnings, rest.WarningWriterOptions{})
+		listening, err := client.New(config, client.Options{Scheme: ns.Scheme(), DryRun: new(true)})
+		must(err)
+		must(listening.Create(ctx, ns.run("slips", task("a", "").Annotation(tekton.SupersedeAnnotation, "x")).Annotation("kueue.x-k8s.io/locks", "x").Annotation(tekton.ParentRunAnnotation, "gone").Obj()))
+		must(listening.Create(ctx, testingrun.MakePipelineRun("unqueued", ns.name, task("a", "")).Annotation(tekton.LockAnnotation, "x").Obj()))
+		for _, want := range []string{"did you mean kueue.x-k8s.io/lock?", `task "a": kueue.x-k8s.io/supersede has no effect here`, "no older run gone", "does not queue this run"} {
+			gomega.Expect(warnings.String()).To(gomega.ContainSubstring(want))
+		}
+
+		slip, bad := &tektonv1.Task{ObjectMeta: ns.meta("slip"), Spec: testingrun.TaskSpec("")}, &tektonv1.Task{ObjectMeta: ns.meta("bad"), Spec: testingrun.TaskSpec("")}
+		slip.Labels, bad.Annotations = map[string]string{tekton.LockAnnotation: "x"}, map[string]string{tekton.LockAnnotation: "x=y"}
+		ns.create(slip, bad)
+		ns.submit(ns.run("slip", testingrun.MakeTaskRef("a", "slip")))
+		gomega.Eventually(func() ([]corev1.Event, error) {
+			var events corev1.EventList
+			err := ns.List(ctx, &events, client.InNamespace(ns.name), client.MatchingFields{"reason": "NoEffect"})
+			return events.Items, err
+		}).Should(gomega.ConsistOf(gomega.HaveField("Message", gomega.ContainSubstring(`the Task of task "a": kueue.x-k8s.io/lock has no effect as a label`))))
+		ns.expectFailure(ns.submit(ns.run("bad", testingrun.MakeTaskRef("a", "bad"))), "InvalidAnnotation", "at least 1")
 	})
 
 	ginkgo.It("refuse edits that would take a running run out of its queue", func() {

@@ -1,6 +1,13 @@
 {{/* Each of these is "true" or empty. */}}
 {{- define "kueue-tekton.queuesRuns" -}}
-{{- if has "tekton.dev/pipelinerun" (dig "integrations" "frameworks" list (include "kueue.managerConfig" .Subcharts.kueue | fromYaml)) }}true{{ end }}
+{{- $frameworks := dig "integrations" "frameworks" list (include "kueue.managerConfig" .Subcharts.kueue | fromYaml) }}
+{{- if or (has "tekton.dev/pipelinerun" $frameworks) (has "tekton.dev/taskrun" $frameworks) }}true{{ end }}
+{{- end }}
+
+{{/* Where no value says whether to queue TaskRuns, a new install does, and an upgrade goes on as it was. */}}
+{{- define "kueue-tekton.queuesTaskRunsByDefault" -}}
+{{- $installed := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-manager-config" (include "kueue.fullname" .Subcharts.kueue)) }}
+{{- if and (include "kueue-tekton.queuesRuns" .) (or (not $installed) (contains "tekton.dev/taskrun" (toYaml $installed.data))) }}true{{ end }}
 {{- end }}
 
 {{/* "helm template" knows no kinds unless it is given --api-versions. The version then decides. */}}

@@ -5,6 +5,10 @@ templates into "kueue.amended", and they are rendered here with those fields.
 {{- if .Values.kueue.enabled }}
 {{- include "kueue-tekton.checkKueue" . }}
 {{- $kueue := dict "BasePath" (printf "%s/charts/kueue/templates" (dir .Template.BasePath)) | set (omit .Subcharts.kueue "Template") "Template" }}
+{{- $frameworks := $kueue.Values.managerConfig.frameworks }}
+{{- if and $frameworks (not (hasKey $frameworks "tekton.dev/taskrun")) (include "kueue-tekton.queuesTaskRunsByDefault" .) }}
+  {{- $_ := set $frameworks "tekton.dev/taskrun" true }}
+{{- end }}
 {{- if .Values.highAvailability }}
   {{- $manager := $kueue.Values.controllerManager }}
   {{- $_ := set $manager "replicas" (max 2 $manager.replicas) }}

@@ -10,10 +10,13 @@ spec:
     - operations: [CREATE]
       apiGroups: [tekton.dev]
       apiVersions: [v1, v1beta1]
-      resources: [pipelineruns]
+      resources: [pipelineruns, taskruns]
   matchConditions:
   - name: a-manager-checks-runs
-    expression: params.metadata.?annotations[?'kueue.x-k8s.io/checks-runs'].hasValue()
+    expression: >-
+      request.kind.kind == 'PipelineRun' ? params.metadata.?annotations[?'kueue.x-k8s.io/checks-runs'].hasValue() :
+      params.metadata.?annotations[?'kueue.x-k8s.io/checks-taskruns'].hasValue() &&
+      !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'PipelineRun' && owner.?controller.orValue(false))
   variables:
   - name: labels
     expression: object.metadata.?labels.orValue({})
@@ -23,8 +26,13 @@ spec:
       params.webhooks.exists(webhook, webhook.name == 'mpipelinerun-unnamed.kb.io' &&
       webhook.namespaceSelector.?matchExpressions.orValue([]).all(term, (term.operator in ['In', 'Exists']) ==
       (term.key in namespaceObject.metadata.labels && (!has(term.values) || namespaceObject.metadata.labels[term.key] in term.values))))
+  - name: canBePending
+    expression: request.kind.kind == 'PipelineRun' || params.metadata.annotations[?'kueue.x-k8s.io/pending-taskruns'].orValue('') == 'true'
+  # A TaskRun that has the label already may have been made Pending by kueue-hold-taskruns.
   - name: mark
-    expression: "object.spec.?status.orValue('') == 'PipelineRunPending' ? 'owner-pending' : 'true'"
+    expression: >-
+      object.spec.?status.orValue('') == 'PipelineRunPending' ||
+      object.spec.?status.orValue('') == 'TaskRunPending' && !('kueue.x-k8s.io/hold-tasks' in variables.labels) ? 'owner-pending' : 'true'
   mutations:
   # A copy of an earlier run carries the two annotations that are removed.
   - patchType: JSONPatch
@@ -33,7 +41,7 @@ spec:
         !('kueue.x-k8s.io/queue-name' in variables.labels || 'kueue.x-k8s.io/hold-tasks' in variables.labels || variables.allIsQueued) ? [] :
         (has(object.metadata.labels) ? [] : [JSONPatch{op: 'add', path: '/metadata/labels', value: {}}]) +
         ['hold-tasks', 'unchecked'].map(name, JSONPatch{op: 'add', path: '/metadata/labels/kueue.x-k8s.io~1' + name, value: variables.mark}) +
-        (object.spec.?status.orValue('') != '' ? [] : [JSONPatch{op: 'add', path: '/spec/status', value: 'PipelineRunPending'}]) +
+        (object.spec.?status.orValue('') != '' || !variables.canBePending ? [] : [JSONPatch{op: 'add', path: '/spec/status', value: request.kind.kind + 'Pending'}]) +
         ['failure', 'released-by-owner'].filter(name, object.metadata.?annotations[?'kueue.x-k8s.io/' + name].hasValue())
         .map(name, JSONPatch{op: 'remove', path: '/metadata/annotations/kueue.x-k8s.io~1' + name})
   # The webhook mpipelinerun-named.kb.io refuses a run that neither this nor Kueue has held.

@@ -33,6 +33,25 @@ webhooks:
       object.spec.?taskRunTemplate != oldObject.spec.?taskRunTemplate ||
       object.spec.?podTemplate != oldObject.spec.?podTemplate ||
       object.spec.?serviceAccountName != oldObject.spec.?serviceAccountName
+# This labels the TaskRuns that the framework tekton.dev/taskrun queues, and must come before the next. It never sees those of a PipelineRun.
+- name: mtaskrun.kb.io
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      name: kueue-webhook-service
+      namespace: kueue-system
+      path: /mutate-tekton-dev-v1-taskrun
+  failurePolicy: Ignore
+  timeoutSeconds: 3
+  sideEffects: None
+  rules:
+  - operations: [CREATE]
+    apiGroups: [tekton.dev]
+    apiVersions: [v1]
+    resources: [taskruns]
+  matchConditions:
+  - name: no-pipelinerun-owns-it
+    expression: "!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'PipelineRun' && owner.?controller.orValue(false))"
 # The next two do the work of hold_policies.yaml where that is not installed. Policies come first, so elsewhere they are not called.
 # They fail open, because an error would fail a task or cut a matrix short. kueue-require-task-gate stops a Pod that they miss.
 - name: mholdtaskrun.kb.io

@@ -112,6 +112,7 @@ rules:
   - tekton.dev
   resources:
   - pipelineruns/finalizers
+  - taskruns/finalizers
   verbs:
   - update
 - apiGroups:

@@ -24,11 +24,12 @@ import (
 type rank struct {
 	priority int64
 	place    time.Time
+	created  string
 	owner    types.UID
 }
 
 func rankOf(wl *kueue.Workload) rank {
-	r := rank{priority: priority.EffectivePriority(logr.Discard(), wl), place: hints.QueuedAt(wl).Time, owner: wl.UID}
+	r := rank{priority: priority.EffectivePriority(logr.Discard(), wl), place: hints.QueuedAt(wl).Time, created: hints.CreatedAt(wl), owner: wl.UID}
 	if parent := elastic.ParentOf(wl); parent != nil {
 		r.owner = parent.UID
 	}
@@ -36,7 +37,7 @@ func rankOf(wl *kueue.Workload) rank {
 }
 
 func (r rank) compare(other rank) int {
-	return cmp.Or(cmp.Compare(other.priority, r.priority), r.place.Compare(other.place), cmp.Compare(r.owner, other.owner))
+	return cmp.Or(cmp.Compare(other.priority, r.priority), r.place.Compare(other.place), cmp.Compare(r.created, other.created), cmp.Compare(r.owner, other.owner))
 }
 
 func (r rank) before(other rank) bool { return r.compare(other) < 0 }

@@ -21,7 +21,7 @@ import (
 
 // IsFutile reports whether the preemptor would run no Pod, or would borrow quota that a victim can have back at once as its queue's own.
 func IsFutile(snapshot *schdcache.Snapshot, e Entry) bool {
-	if len(e.Victims) == 0 || !elastic.OwnsTopUps(e.Info.Obj) && !elastic.IsForTask(e.Info.Obj) &&
+	if len(e.Victims) == 0 || !elastic.IsOfWorkflow(e.Info.Obj) &&
 		!slices.ContainsFunc(e.Victims, func(victim *workload.Info) bool { return elastic.OwnsTopUps(victim.Obj) }) {
 		return false
 	}

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -112,13 +113,18 @@ func (p *profile) load(snapshot *schdcache.Snapshot, info *workload.Info, pods h
 				}
 			}
 			for name, amount := range p.costs[i] {
-				if in, each := (pool{name, flavors}), float64(amount); flavors != 0 && group.CoveredResources.Has(name) {
+				if in, each := (pool{name, flavors}), float64(amount); flavors != 0 && group.CoveredResources.Has(name) && isOnNodes(name) {
 					demand[in], smallest[in] = demand[in]+mean*each, min(each, cmp.Or(smallest[in], each))
 				}
 			}
 		}
 	}
 	return demand, smallest
+}
+
+// isOnNodes is false for a resource that no Pod can request, such as a licence. The tasks that need one take turns, while the others go on.
+func isOnNodes(name corev1.ResourceName) bool {
+	return taskquota.IsCommon(name) || name == corev1.ResourcePods || strings.Contains(string(name), "/")
 }
 
 // neverFits reports whether the largest task would not fit even in an empty queue.

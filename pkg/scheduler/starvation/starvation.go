@@ -126,6 +126,7 @@ func compare(log logr.Logger, a, b *kueue.Workload) int {
 	return cmp.Or(
 		cmp.Compare(priority.EffectivePriority(log, b), priority.EffectivePriority(log, a)),
 		hints.QueuedAt(a).Compare(hints.QueuedAt(b).Time),
+		cmp.Compare(hints.CreatedAt(a), hints.CreatedAt(b)),
 		cmp.Compare(identity(a), identity(b)),
 	)
 }

@@ -1,4 +1,4 @@
-// Package explain is "kueuectl explain pipelinerun" and "kueuectl list pipelinerun".
+// Package explain is "kueuectl explain", and "kueuectl list" for runs and their locks.
 package explain
 
 import (
@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -18,21 +19,33 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/cmd/kueuectl/app/clientgetter"
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/runclient"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 )
 
 const none = "<none>"
 
-var aliases = []string{"pipelineruns", "pr", "prs"}
-
 // NewExplainCmd returns the command.
 func NewExplainCmd(getter clientgetter.ClientGetter, streams genericiooptions.IOStreams) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "explain", Short: "Explain what a job waits for",
+		// Without these, an unknown kind would print the help and succeed.
+		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	for _, kind := range runclient.Kinds {
+		cmd.AddCommand(newKindCmd(kind, getter, streams))
+	}
+	return cmd
+}
+
+func newKindCmd(kind runclient.Kind, getter clientgetter.ClientGetter, streams genericiooptions.IOStreams) *cobra.Command {
 	printFlags := genericclioptions.NewPrintFlags("")
 	runCmd := &cobra.Command{
-		Use:     "pipelinerun NAME",
-		Aliases: aliases,
-		Short:   "Show the state of a PipelineRun and its tasks, what it waits for, and what would unblock it",
-		Example: "  # Find out why a run is Pending\n  kueuectl explain pipelinerun my-run",
+		Use:     strings.ToLower(kind.Name) + " NAME",
+		Aliases: kind.Aliases,
+		Short:   "Show the state of a " + kind.Name + ", what it waits for, and what would unblock it",
+		Example: "  # Find out why a run is Pending\n  kueuectl explain " + strings.ToLower(kind.Name) + " my-run",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			printer, err := printFlags.ToPrinter()
@@ -40,7 +53,7 @@ func NewExplainCmd(getter clientgetter.ClientGetter, streams genericiooptions.IO
 				return err
 			}
 			cmd.SilenceUsage = true
-			e, err := explainRun(cmd.Context(), getter, streams.ErrOut, args[0])
+			e, err := explainRun(cmd.Context(), getter, streams.ErrOut, kind, args[0])
 			if err != nil {
 				return err
 			} else if *printFlags.OutputFormat == "" && *printFlags.TemplatePrinterFlags.TemplateArgument == "" {
@@ -54,33 +67,33 @@ func NewExplainCmd(getter clientgetter.ClientGetter, streams genericiooptions.IO
 		},
 	}
 	printFlags.AddFlags(runCmd)
-	cmd := &cobra.Command{
-		Use: "explain", Short: "Explain what a job waits for",
-		// Without these, an unknown kind would print the help and succeed.
-		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(runCmd)
-	return cmd
+	return runCmd
 }
 
-func explainRun(ctx context.Context, getter clientgetter.ClientGetter, warnings io.Writer, name string) (*Explanation, error) {
+func explainRun(ctx context.Context, getter clientgetter.ClientGetter, warnings io.Writer, kind runclient.Kind, name string) (*Explanation, error) {
 	r, err := newReader(ctx, getter, warnings)
 	if err != nil {
 		return nil, err
 	}
-	var run tektonv1.PipelineRun
-	// The name may come from "list -o name".
-	if err := r.Get(ctx, client.ObjectKey{Namespace: r.namespace, Name: strings.TrimPrefix(name, "pipelinerun.tekton.dev/")}, &run); err != nil {
+	_, object, err := kind.Get(ctx, getter, name)
+	if err != nil {
 		return nil, err
 	}
 	if err := r.readWorkloads(ctx); err != nil {
 		return nil, err
 	}
+	run := runclient.AsRun(object, r.workloads[object.GetUID()])
+	if lonetask.Is(run) && !lonetask.IsLone(run) {
+		return nil, fmt.Errorf("TaskRun %s is a part of a run; use: kueuectl explain pipelinerun %s", run.Name, metav1.GetControllerOf(run).Name)
+	}
+	if taskRun, isTaskRun := object.(*tektonv1.TaskRun); isTaskRun && !taskRun.IsPending() && !metav1.HasLabel(run.ObjectMeta, tekton.HoldTasksLabel) && run.IsPending() {
+		run.Spec.Status = ""
+	}
 	r.readEvents(ctx, client.MatchingFields{"involvedObject.uid": string(run.UID)})
 	if wl := r.workloads[run.UID]; wl != nil {
 		r.readEvents(ctx, client.MatchingFields{"involvedObject.uid": string(wl.UID)})
 	}
-	f := r.factsOf(ctx, &run)
+	f := r.factsOf(ctx, run)
 	r.readChildren(ctx, f)
 	return explain(f), nil
 }
@@ -102,6 +115,8 @@ func (e *Explanation) print(out io.Writer) error {
 	field("Worker", e.Worker)
 	field("Place in line", e.place())
 	field("Holds", runclient.Resources(e.Holds))
+	field("Locks", strings.Join(e.Locks, ", "))
+	field("Superseded by", e.SupersededBy)
 	field("Preempted by", e.PreemptedBy)
 	for _, wait := range e.Waits {
 		field("Waits", wait.Cause)

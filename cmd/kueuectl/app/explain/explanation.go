@@ -17,7 +17,9 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	visibility "sigs.k8s.io/kueue/apis/visibility/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
+	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
@@ -40,6 +42,8 @@ type facts struct {
 	pods     []corev1.Pod
 	// names says what the Workloads of the namespace are for.
 	names map[types.UID]string
+	// locks has those of the namespace.
+	locks map[string]*locks.Line
 }
 
 // Explanation is what "explain" prints with -o.
@@ -53,9 +57,11 @@ type Explanation struct {
 	Workload     string `json:"workload,omitempty"`
 	Worker       string `json:"worker,omitempty"`
 	// Position is the place in the ClusterQueue's line, from 1.
-	Position    int32               `json:"position,omitempty"`
-	Holds       corev1.ResourceList `json:"holds,omitempty"`
-	PreemptedBy string              `json:"preemptedBy,omitempty"`
+	Position     int32               `json:"position,omitempty"`
+	Holds        corev1.ResourceList `json:"holds,omitempty"`
+	PreemptedBy  string              `json:"preemptedBy,omitempty"`
+	Locks        []string            `json:"locks,omitempty"`
+	SupersededBy string              `json:"supersededBy,omitempty"`
 	// Message is that of a run that has ended.
 	Message string              `json:"message,omitempty"`
 	Waits   []diagnosis.Finding `json:"waits,omitempty"`
@@ -65,9 +71,10 @@ type Explanation struct {
 func explain(f *facts) *Explanation {
 	run, wl := f.run, f.workload
 	e := &Explanation{
-		TypeMeta: metav1.TypeMeta{APIVersion: kueue.SchemeGroupVersion.String(), Kind: "PipelineRunExplanation"},
+		TypeMeta: metav1.TypeMeta{APIVersion: kueue.SchemeGroupVersion.String(), Kind: cmp.Or(run.Kind, "PipelineRun") + "Explanation"},
 		Metadata: metav1.ObjectMeta{Namespace: run.Namespace, Name: run.Name, CreationTimestamp: run.CreationTimestamp},
 		State:    f.state(), LocalQueue: string(jobframework.QueueNameForObject(run)), Worker: dispatch.Cluster(run), Holds: elastic.Held(wl),
+		Locks: f.heldLocks(), SupersededBy: run.Annotations[tekton.SupersededByAnnotation],
 	}
 	if f.queue != nil && f.queue.Local != nil {
 		e.ClusterQueue = string(f.queue.Local.Spec.ClusterQueue)
@@ -102,6 +109,8 @@ func (f *facts) state() string {
 		return "Failed"
 	case plan.Over(f.run) || f.run.IsCancelled():
 		return "Stopping"
+	case f.workload != nil && f.workload.Annotations[hints.HeldAnnotation] == hints.HeldForPause:
+		return "Paused"
 	case !f.started() && (f.workload == nil || !f.managed()):
 		return "Pending"
 	case !f.started():
@@ -127,8 +136,8 @@ func (f *facts) waits() []diagnosis.Finding {
 	waits, admitted := f.details(), plan.Admitted(wl)
 	// The condition has the manager's verdict. Details of the same kind say it task by task, with the remedy apart.
 	recorded, found := diagnosis.Recorded(wl)
-	if found && (recorded.Kind == diagnosis.Blocked || !slices.ContainsFunc(waits, func(wait diagnosis.Finding) bool { return wait.Kind == recorded.Kind })) {
-		if !admitted {
+	if found && (recorded.Kind == diagnosis.Blocked || !hints.IsHeld(wl) && !slices.ContainsFunc(waits, func(wait diagnosis.Finding) bool { return wait.Kind == recorded.Kind })) {
+		if !admitted && !hints.IsHeld(wl) {
 			waits = nil
 		}
 		waits = slices.Insert(waits, 0, recorded)
@@ -146,7 +155,11 @@ func (f *facts) waits() []diagnosis.Finding {
 
 // details returns what the Workload, its top-ups and its queue show by themselves. That is all there is while the manager is down.
 func (f *facts) details() (waits []diagnosis.Finding) {
-	switch {
+	switch held := f.workload.Annotations[hints.HeldAnnotation]; {
+	case held == hints.HeldForPause:
+		return []diagnosis.Finding{diagnosis.OfPause(cmp.Or(f.run.Kind, "PipelineRun"), f.run.Name)}
+	case held == hints.HeldForLock:
+		return f.lockWaits()
 	case !plan.Admitted(f.workload):
 		return []diagnosis.Finding{diagnosis.OfRun(f.workload, f.queue)}
 	case dispatch.AwaitsWorker(f.run):
@@ -163,7 +176,7 @@ func (f *facts) details() (waits []diagnosis.Finding) {
 			waits = append(waits, diagnosis.OfTaskAmong(f.workload, obstacles, string(podSet.Name), pods, sizing.Requests(podSet), refusal))
 		}
 	}
-	return waits
+	return append(waits, f.lockWaits()...)
 }
 
 // beforeSizing goes by the reason of the manager's last event, because a run with no Workload has no other record.
@@ -173,6 +186,8 @@ func (f *facts) beforeSizing() diagnosis.Finding {
 		return diagnosis.Finding{Kind: diagnosis.Blocked, Cause: "Kueue has not sized the run yet", Remedy: "if that lasts, see that its manager is running"}
 	case event.Reason == diagnosis.ReasonWaitingForOwner:
 		return diagnosis.Finding{Kind: diagnosis.Owner, Cause: event.Message}
+	case event.Reason == diagnosis.ReasonWaitingForOlderRun:
+		return diagnosis.Finding{Kind: diagnosis.Resolvers, Cause: event.Message, Remedy: "explain that run, or cancel it"}
 	case event.Reason == diagnosis.ReasonResolving:
 		return diagnosis.Finding{Kind: diagnosis.Resolvers, Cause: event.Message, Remedy: "if that lasts, see that they are running"}
 	case event.Reason == tektonv1.PipelineRunReasonCouldntGetPipeline.String() || event.Reason == tektonv1.PipelineRunReasonCouldntGetTask.String():

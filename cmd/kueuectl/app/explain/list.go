@@ -38,7 +38,7 @@ func NewListCmd(getter clientgetter.ClientGetter, streams genericiooptions.IOStr
 	o := &listOptions{IOStreams: streams, printFlags: genericclioptions.NewPrintFlags("")}
 	cmd := &cobra.Command{
 		Use:     "pipelinerun [--localqueue NAME] [--selector key=value] [--all-namespaces] [-o wide]",
-		Aliases: aliases,
+		Aliases: runclient.PipelineRun.Aliases,
 		Short:   "List PipelineRuns, with their place in line and what they wait for",
 		Example: "  # List the runs of all namespaces, with the whole reason for each wait\n  kueuectl list pipelinerun -A -o wide",
 		Args:    cobra.NoArgs,
@@ -57,39 +57,55 @@ func NewListCmd(getter clientgetter.ClientGetter, streams genericiooptions.IOStr
 	return cmd
 }
 
-func (o *listOptions) run(ctx context.Context, getter clientgetter.ClientGetter, clock clock.Clock) error {
+func (o *listOptions) newReader(ctx context.Context, getter clientgetter.ClientGetter) (*reader, error) {
 	r, err := newReader(ctx, getter, o.ErrOut)
+	if err == nil && o.allNamespaces {
+		r.namespace = ""
+	}
+	return r, err
+}
+
+func newList() *unstructured.UnstructuredList {
+	return &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "v1", "kind": "List"}}
+}
+
+func (o *listOptions) run(ctx context.Context, getter clientgetter.ClientGetter, clock clock.Clock) error {
+	r, err := o.newReader(ctx, getter)
 	if err != nil {
 		return err
-	}
-	where := " in " + r.namespace + " namespace."
-	if o.allNamespaces {
-		r.namespace, where = "", ""
 	}
 	all := &unstructured.UnstructuredList{}
 	all.SetGroupVersionKind(tektonv1.SchemeGroupVersion.WithKind("PipelineRunList"))
 	if err := r.List(ctx, all, &client.ListOptions{Namespace: r.namespace, Raw: &o.selectors}); err != nil {
 		return err
 	}
-	runs := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "v1", "kind": "List"}}
+	runs := newList()
 	for _, run := range all.Items {
 		if o.queue == "" || run.GetLabels()[constants.QueueLabel] == o.queue {
 			runs.Items = append(runs.Items, run)
 		}
 	}
-	format := *o.printFlags.OutputFormat
+	return o.print(r, runs, func() (*metav1.Table, error) { return tabulate(ctx, r, runs.Items, clock.Now()) })
+}
+
+// print makes the table only if that is what is asked for.
+func (o *listOptions) print(r *reader, list *unstructured.UnstructuredList, tabulate func() (*metav1.Table, error)) error {
+	format, where := *o.printFlags.OutputFormat, ""
 	if format != "wide" && (format != "" || *o.printFlags.TemplatePrinterFlags.TemplateArgument != "") {
 		printer, err := o.printFlags.ToPrinter()
 		if err != nil {
 			return err
 		}
-		return printer.PrintObj(runs, o.Out)
+		return printer.PrintObj(list, o.Out)
 	}
-	if len(runs.Items) == 0 {
+	if r.namespace != "" {
+		where = " in " + r.namespace + " namespace."
+	}
+	if len(list.Items) == 0 {
 		fmt.Fprintln(o.ErrOut, "No resources found"+where)
 		return nil
 	}
-	table, err := tabulate(ctx, r, runs.Items, clock.Now())
+	table, err := tabulate()
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,8 @@ import (
 	visibility "sigs.k8s.io/kueue/apis/visibility/v1beta2"
 	"sigs.k8s.io/kueue/cmd/kueuectl/app/clientgetter"
 	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/runclient"
+	"sigs.k8s.io/kueue/fork/internal/locks"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
@@ -40,8 +42,10 @@ type reader struct {
 	topUps    map[types.UID][]kueue.Workload
 	events    map[types.UID][]corev1.Event
 	names     map[types.UID]string
-	queues    map[client.ObjectKey]*diagnosis.Queue
-	lines     map[client.ObjectKey]map[string]*visibility.PendingWorkload
+	// locks is by namespace.
+	locks  map[string]map[string]*locks.Line
+	queues map[client.ObjectKey]*diagnosis.Queue
+	lines  map[client.ObjectKey]map[string]*visibility.PendingWorkload
 }
 
 func newReader(ctx context.Context, getter clientgetter.ClientGetter, warnings io.Writer) (*reader, error) {
@@ -92,6 +96,14 @@ func (r *reader) readWorkloads(ctx context.Context) error {
 			r.workloads[owner.UID], r.names[wl.UID] = wl, fmt.Sprintf("%s %s/%s", owner.Kind, wl.Namespace, owner.Name)
 		}
 	}
+	r.locks = map[string]map[string]*locks.Line{}
+	byNamespace := map[string][]kueue.Workload{}
+	for _, wl := range list.Items {
+		byNamespace[wl.Namespace] = append(byNamespace[wl.Namespace], wl)
+	}
+	for namespace, workloads := range byNamespace {
+		r.locks[namespace] = locks.Lines(locks.PartiesOf(workloads))
+	}
 	for parent, topUps := range r.topUps {
 		for i := range topUps {
 			r.names[topUps[i].UID] = r.names[parent]
@@ -110,7 +122,7 @@ func (r *reader) readEvents(ctx context.Context, selector client.MatchingFields)
 
 // factsOf needs readWorkloads to have been called. It leaves the run's children out.
 func (r *reader) factsOf(ctx context.Context, run *tektonv1.PipelineRun) *facts {
-	f := &facts{run: run, workload: r.workloads[run.UID], events: r.events[run.UID], names: r.names}
+	f := &facts{run: run, workload: r.workloads[run.UID], events: r.events[run.UID], names: r.names, locks: r.locks[run.Namespace]}
 	wl := f.workload
 	if wl == nil {
 		return f
@@ -178,6 +190,11 @@ func (r *reader) readChildren(ctx context.Context, f *facts) {
 	var taskRuns tektonv1.TaskRunList
 	var pods corev1.PodList
 	read := func(resource string, into client.ObjectList) error {
+		if lonetask.Is(f.run) && resource == "taskruns" {
+			return r.List(ctx, into, client.InNamespace(f.run.Namespace), client.MatchingFields{"metadata.name": f.run.Name})
+		} else if lonetask.Is(f.run) {
+			return r.List(ctx, into, client.InNamespace(f.run.Namespace), client.MatchingLabels{pipeline.TaskRunUIDLabelKey: string(f.run.UID)})
+		}
 		if !dispatch.IsRemote(f.run) {
 			return r.List(ctx, into, client.InNamespace(f.run.Namespace), client.MatchingLabels{pipeline.PipelineRunLabelKey: f.run.Name})
 		}
@@ -187,7 +204,7 @@ func (r *reader) readChildren(ctx context.Context, f *facts) {
 		}
 		return json.Unmarshal(data, into)
 	}
-	if f.started() {
+	if f.started() || lonetask.Is(f.run) {
 		r.optional("the run's TaskRuns", read("taskruns", &taskRuns))
 		r.optional("the run's Pods", read("pods", &pods))
 	}

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
@@ -109,6 +110,11 @@ func (f *facts) task(name string) Task {
 				asked = max(asked, pods)
 				t.Lacks = sizing.Times(t.Requests, asked)
 			}
+		}
+	}
+	for _, claim := range f.claims() {
+		if claim.Task == name && claim.State == locks.Waiting {
+			asked++
 		}
 	}
 	// The rest of a matrix waits for its wave, and not for quota.

@@ -113,6 +113,9 @@ func (p *planner) plan(ctx context.Context, given givenRun) (*report, error) {
 	if err := checkGraph(preview.Tasks, p.tekton.Defaults.DefaultMaxMatrixCombinationsCount); err != nil {
 		return nil, err
 	}
+	for _, warning := range slices.Concat(settings.UnheededInRun(run), preview.Warnings) {
+		p.warn("%s: %s", given.title, warning)
+	}
 	for _, task := range preview.Tasks {
 		if param := unsetParam(task.PipelineTask); param != "" {
 			p.warn("%s: the Pods of task %q depend on the param %q, which has no value; give it one in the run", given.title, task.Name, param)

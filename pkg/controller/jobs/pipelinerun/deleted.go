@@ -8,10 +8,11 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/internal/locks"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
@@ -19,14 +20,10 @@ import (
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
-// stillUsesQuota reports whether a run that is gone has task Pods left. Its Workload keeps their quota until they have stopped.
-func (r *Reconciler) stillUsesQuota(ctx context.Context, req ctrl.Request) (bool, error) {
-	workloads, err := runs.ListWorkloads(ctx, r.client, req.NamespacedName)
-	if err != nil {
-		return false, err
-	}
-	for i := range workloads.Items {
-		if uses, err := r.hasLivePods(ctx, &workloads.Items[i]); uses || err != nil {
+// lingers reports whether a run that is gone has task Pods left. Its Workload keeps their quota and their locks until they have stopped.
+func (r *Reconciler) lingers(ctx context.Context, workloads []kueue.Workload) (bool, error) {
+	for i := range workloads {
+		if uses, err := r.hasLivePods(ctx, &workloads[i]); uses || err != nil {
 			return uses, err
 		}
 	}
@@ -35,12 +32,15 @@ func (r *Reconciler) stillUsesQuota(ctx context.Context, req ctrl.Request) (bool
 
 // hasLivePods finds the Pods by the UID of the Workload's run, whose name may be another run's by now.
 func (r *Reconciler) hasLivePods(ctx context.Context, wl *kueue.Workload) (bool, error) {
-	owner := runs.Owner(wl, runs.GVK.Kind)
-	if owner == nil || elastic.Held(wl) == nil {
+	owner := runs.RunOf(wl)
+	if owner == nil || elastic.Held(wl) == nil && locks.RecordOf(wl) == nil {
 		return false, nil
 	}
+	if dispatch.LocksLinger(wl, wl.DeletionTimestamp, r.clock.Now()) > 0 {
+		return true, nil
+	}
 	var pods corev1.PodList
-	err := r.client.List(ctx, &pods, client.InNamespace(wl.Namespace), client.MatchingLabels{pipeline.PipelineRunUIDLabelKey: string(owner.UID)}, client.UnsafeDisableDeepCopy)
+	err := r.client.List(ctx, &pods, client.InNamespace(wl.Namespace), client.MatchingLabels{runs.UIDLabel(owner.Kind): string(owner.UID)}, client.UnsafeDisableDeepCopy)
 	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
 		taskRun := runs.Owner(&pod, pipeline.TaskRunControllerName)
 		// Only a run that was taken over from tekton-kueue has Pods that Kueue never held.
@@ -57,14 +57,14 @@ func (r *Reconciler) belongsToAnotherRun(ctx context.Context, key client.ObjectK
 		return false
 	}
 	owner := runs.Owner(&taskRun, runs.GVK.Kind)
-	return owner == nil || owner.UID != deleted
+	return taskRun.UID != deleted && (owner == nil || owner.UID != deleted)
 }
 
 // releaseEarlierRuns lets go of the Workloads left by earlier runs of the same name, and reports whether one has Pods still.
 func (r *Reconciler) releaseEarlierRuns(ctx context.Context, run *tektonv1.PipelineRun, workloads []kueue.Workload) (lingers bool, err error) {
 	for i := range workloads {
 		wl := &workloads[i]
-		if owner := runs.Owner(wl, runs.GVK.Kind); owner == nil || owner.UID == run.UID {
+		if owner := runs.RunOf(wl); owner == nil || owner.UID == run.UID {
 			continue
 		}
 		uses, err := r.hasLivePods(ctx, wl)

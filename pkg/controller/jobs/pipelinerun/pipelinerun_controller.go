@@ -11,14 +11,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/internal/locks"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/apply"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/arrivals"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/expectations"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/line"
@@ -50,6 +54,9 @@ type Reconciler struct {
 	jobs     *jobframework.JobReconciler
 	memos    *utilmaps.SyncMap[types.NamespacedName, *memo]
 	takeover takeover
+	desk     *locks.Desk
+	arrivals *arrivals.Book
+	webhook  *Webhook
 	// estimates is the scheduler's.
 	estimates *estimate.Board
 }
@@ -68,6 +75,12 @@ type memo struct {
 	estimated types.UID
 	// learned says that the history has the run's durations.
 	learned bool
+	// intent and progress are from the last try to size the run. sized is the state that this left, while the run waits for an older one.
+	intent   size.Intent
+	progress arrivals.Progress
+	sized    *plan.State
+	// warned has the warnings that were recorded.
+	warned sets.Set[string]
 }
 
 // NewReconciler returns the reconciler of PipelineRuns.
@@ -92,6 +105,8 @@ func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, re
 		memos:    utilmaps.NewSyncMap[types.NamespacedName, *memo](0),
 
 		estimates: estimates,
+		desk:      &locks.Desk{},
+		arrivals:  &arrivals.Book{},
 	}, nil
 }
 
@@ -103,32 +118,44 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 			return ctrl.Result{RequeueAfter: left}, nil
 		}
 	}
+	workloads, err := runs.ListWorkloads(ctx, r.client, req.NamespacedName)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
 	run := &tektonv1.PipelineRun{}
-	err := r.client.Get(ctx, req.NamespacedName, run)
+	kind, key := runs.Split(req.NamespacedName)
+	if kind == lonetask.GVK {
+		run, err = r.loadTaskRun(ctx, key, workloads.Items)
+	} else {
+		err = r.client.Get(ctx, key, run)
+	}
 	if client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	}
 	// Whoever orphans a run's children wants them left as they are.
 	if err != nil || run.DeletionTimestamp != nil && slices.Contains(run.Finalizers, metav1.FinalizerOrphanDependents) {
 		r.forget(req.NamespacedName)
+		r.arrivals.Settle(req.NamespacedName)
 		if err != nil {
-			if uses, err := r.stillUsesQuota(ctx, req); err != nil {
+			if lingers, err := r.lingers(ctx, workloads.Items); err != nil {
 				return ctrl.Result{}, err
-			} else if uses {
+			} else if lingers {
 				return ctrl.Result{RequeueAfter: plan.PollInterval}, nil
 			}
 		}
-		return r.jobs.ReconcileGenericJob(ctx, req, &PipelineRun{run: run, gone: true})
-	}
-	workloads, err := runs.ListWorkloads(ctx, r.client, req.NamespacedName)
-	if err != nil {
-		return ctrl.Result{}, err
+		r.releaseLocks(req.NamespacedName, "")
+		return r.jobs.ReconcileGenericJob(ctx, ctrl.Request{NamespacedName: key}, &PipelineRun{run: run, gone: true})
 	}
 	lingers, err := r.releaseEarlierRuns(ctx, run, workloads.Items)
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	result, err := r.reconcileRun(ctx, run, runs.OwnWorkload(run, workloads.Items))
+	if !lingers {
+		r.releaseLocks(req.NamespacedName, run.UID)
+	}
+	wl := runs.OwnWorkload(run, workloads.Items)
+	result, err := r.reconcileRun(ctx, run, wl)
+	r.noteProgress(run, wl != nil && err == nil)
 	if lingers && err == nil {
 		result.RequeueAfter = runs.Soonest(result.RequeueAfter, plan.PollInterval)
 	}
@@ -140,16 +167,23 @@ func (r *Reconciler) reconcileRun(ctx context.Context, run *tektonv1.PipelineRun
 	if !runs.IsManaged(run) && (!runs.IsInherited(wl) || !plan.Over(run)) {
 		return ctrl.Result{}, r.adopt(ctx, run, wl)
 	}
+	m := r.memoOf(run)
+	m.progress = arrivals.Stalled
+	if ended, err := r.endIfSuperseded(ctx, run); apierrors.IsConflict(err) {
+		return ctrl.Result{RequeueAfter: time.Second}, nil
+	} else if ended || err != nil {
+		return ctrl.Result{}, err
+	}
 	if delay := r.takeover.delay(ctx, r.client, run, wl, r.clock.Now()); delay > 0 {
 		return ctrl.Result{RequeueAfter: delay}, nil
 	}
-	m := r.memoOf(run)
 	if refused := failure.Unfinished(run); refused != nil {
 		after, err := m.finisher.Step(ctx, r.client, run, refused, r.clock.Now())
 		return ctrl.Result{RequeueAfter: after}, err
 	}
 	// The package outage checks such a run first, which wakes it again.
 	if runs.IsUnchecked(run) && run.IsPending() && wl == nil {
+		m.progress = arrivals.Slow
 		return ctrl.Result{}, nil
 	}
 	if m.Unseen.AwaitsWorkload(wl, r.clock.Now()) {
@@ -190,8 +224,17 @@ func (r *Reconciler) reconcileLocal(ctx context.Context, run *tektonv1.PipelineR
 	state.Placements, placementErr = r.observer.Placements(ctx, state)
 	state.LacksFlavor = apierrors.IsNotFound(placementErr)
 	sizingErr := r.size(ctx, state, m)
+	if after, waits, err := r.awaitOlderRun(ctx, state, m); waits {
+		return after, err
+	}
+	lockAfter, err := r.askForLocks(ctx, state, m)
+	if err != nil {
+		return 0, err
+	}
 
 	decided := plan.Decide(state)
+	r.endLocks(state, &decided)
+	r.warn(state, m)
 	r.shareForecast(state, &decided, m)
 	applyErr := r.applier.Apply(ctx, run, &decided, m.Memory)
 	syncAfter, workloadErr := r.syncWorkload(ctx, state, &decided, m)
@@ -202,12 +245,12 @@ func (r *Reconciler) reconcileLocal(ctx context.Context, run *tektonv1.PipelineR
 		ReadErr: errors.Join(placementErr, sizingErr, multikueue.CheckRoute(ctx, r.client, run, wl)), WriteErr: errors.Join(applyErr, workloadErr),
 	}, &m.log)
 	if err = errors.Join(err, multikueue.RepeatWait(ctx, r.client, run, wl)); err == nil && decided.Ended && plan.Over(run) {
-		r.forget(client.ObjectKeyFromObject(run))
+		r.forget(runs.KeyOf(run))
 	}
 	if m.Unseen.AwaitsTopUps() {
 		retryAfter = runs.Soonest(retryAfter, expectations.Timeout)
 	}
-	return runs.Soonest(syncAfter, decided.RecheckAfter, retryAfter, probeAfter), err
+	return runs.Soonest(syncAfter, decided.RecheckAfter, retryAfter, probeAfter, lockAfter), err
 }
 
 // shareForecast tells the scheduler what the run now expects to use, and the history what it has used.
@@ -220,7 +263,7 @@ func (r *Reconciler) shareForecast(state *plan.State, decided *plan.Plan, m *mem
 		m.estimated = wl.UID
 		r.estimates.Set(wl, decided.MeanPods)
 	}
-	if decided.Ended && wl != nil && !workloadfinish.IsFinished(wl) && state.Graph != nil && !m.learned {
+	if decided.Ended && wl != nil && !workloadfinish.IsFinished(wl) && state.Graph != nil && !m.learned && !lonetask.Is(state.Run) {
 		m.learned = true
 		r.observer.History.Learn(plan.LessonOf(state, m.Pipeline))
 	}
@@ -228,6 +271,9 @@ func (r *Reconciler) shareForecast(state *plan.State, decided *plan.Plan, m *mem
 
 // reconcileRemote keeps the hub's Workload of a run that is for a worker. It returns when to look again, or 0.
 func (r *Reconciler) reconcileRemote(ctx context.Context, run *tektonv1.PipelineRun, wl *kueue.Workload, m *memo) (time.Duration, error) {
+	if _, err := r.observer.AwaitedParent(ctx, run, wl != nil, m.Memory); err != nil {
+		return 0, err
+	}
 	// The tasks in its status are the worker's, and have no part in the hub's quota.
 	state, err := r.observer.State(ctx, &tektonv1.PipelineRun{ObjectMeta: run.ObjectMeta, Spec: run.Spec}, wl, m.Memory)
 	if err != nil {
@@ -239,7 +285,20 @@ func (r *Reconciler) reconcileRemote(ctx context.Context, run *tektonv1.Pipeline
 	} else {
 		r.sizer.Line.Leave(client.ObjectKeyFromObject(run))
 	}
+	if after, waits, err := r.awaitOlderRun(ctx, state, m); waits {
+		return after, errors.Join(err, multikueue.ShowWait(ctx, r.client, run, m.log.Wait.Cause))
+	}
+	if own := state.Locks.Find(""); own != nil && wl == nil && dispatch.Cluster(run) != "" {
+		// Its Workload was deleted.
+		own.State = locks.Held
+	}
+	lockAfter, err := r.askForLocks(ctx, state, m)
+	if err != nil {
+		return 0, err
+	}
 	decided := dispatch.HubPlan(run, state)
+	r.endLocks(state, &decided)
+	r.warn(state, m)
 	state.Run = run
 	syncAfter, workloadErr := r.syncWorkload(ctx, state, &decided, m)
 	retryAfter, err := r.reporter.Report(ctx, &report.Facts{
@@ -248,29 +307,40 @@ func (r *Reconciler) reconcileRemote(ctx context.Context, run *tektonv1.Pipeline
 	if plan.Over(run) {
 		r.forget(client.ObjectKeyFromObject(run))
 	}
-	return runs.Soonest(syncAfter, retryAfter), errors.Join(err, multikueue.ShowWait(ctx, r.client, run, m.log.Wait.Cause))
+	return runs.Soonest(syncAfter, decided.RecheckAfter, retryAfter, lockAfter), errors.Join(err, multikueue.ShowWait(ctx, r.client, run, m.log.Wait.Cause))
 }
 
 // size fills in the state's PodSets, if the plan needs them.
 func (r *Reconciler) size(ctx context.Context, state *plan.State, m *memo) (err error) {
 	if !size.Needed(state) {
-		r.sizer.Line.Leave(client.ObjectKeyFromObject(state.Run))
+		r.sizer.Line.Leave(runs.KeyOf(state.Run))
 		return nil
 	}
-	if state.Sized, err = r.sizer.PodSets(ctx, state, m.Memory, failure.RetryDelay(m.log.FailingSince, state.Now)); err == nil {
+	if last := m.sized; last != nil && state.Now.Sub(last.Now) < resolverPatience {
+		state.Sized, state.Graph, state.Skipped, state.StepRequests, state.Durations, state.Locks = last.Sized, last.Graph, last.Skipped, last.StepRequests, last.Durations, last.Locks
+		return nil
+	}
+	m.sized = nil
+	if state.Sized, m.intent, err = r.sizer.PodSets(ctx, state, m.Memory, failure.RetryDelay(m.log.FailingSince, state.Now)); err == nil {
 		m.log.FailingSince = time.Time{}
+	} else if failure.InProgress(err) && m.log.FailingSince.IsZero() {
+		m.progress = arrivals.Slow
+	}
+	if publishErr := r.publishRule(ctx, state.Run, m.intent.Supersede); publishErr != nil {
+		state.Sized = nil
+		return publishErr
 	}
 	return err
 }
 
 func (r *Reconciler) memoOf(run *tektonv1.PipelineRun) *memo {
-	key := client.ObjectKeyFromObject(run)
+	key := runs.KeyOf(run)
 	m, found := r.memos.Get(key)
 	if found && m.run != run.UID {
 		r.estimates.Forget(m.estimated)
 	}
 	if !found || m.run != run.UID {
-		m = &memo{Memory: observe.NewMemory(), run: run.UID}
+		m = &memo{Memory: observe.NewMemory(), run: run.UID, warned: sets.New[string]()}
 		r.memos.Add(key, m)
 	}
 	return m

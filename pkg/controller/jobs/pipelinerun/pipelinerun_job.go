@@ -25,6 +25,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
@@ -84,9 +85,15 @@ var (
 // NewJob returns an empty PipelineRun.
 func NewJob() jobframework.GenericJob { return &PipelineRun{run: &tektonv1.PipelineRun{}} }
 
-func (j *PipelineRun) Object() client.Object { return cmp.Or(j.view, j.run) }
+func (j *PipelineRun) Object() client.Object {
+	run := cmp.Or(j.view, j.run)
+	if lonetask.Is(run) {
+		return &tektonv1.TaskRun{ObjectMeta: run.ObjectMeta}
+	}
+	return run
+}
 
-func (j *PipelineRun) GVK() schema.GroupVersionKind { return runs.GVK }
+func (j *PipelineRun) GVK() schema.GroupVersionKind { return runs.KindOf(j.run) }
 
 // IsTopLevel gives a child run a Workload of its own.
 func (j *PipelineRun) IsTopLevel() bool { return true }
@@ -188,6 +195,12 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 			return nil, err
 		}
 	}
+	if created := hints.CreatedAt(j.run); created != "" {
+		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.CreatedAtAnnotation, created)
+	}
+	if j.workload == nil {
+		wl.Annotations = j.plan.Mark(wl.Annotations)
+	}
 	if j.hasOwnPlace {
 		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.OwnPlaceAnnotation, "true")
 	}
@@ -207,7 +220,7 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 }
 
 func (j *PipelineRun) ListChildWorkloads(ctx context.Context, c client.Client, key types.NamespacedName) (*kueue.WorkloadList, error) {
-	return runs.ListWorkloads(ctx, c, key)
+	return runs.ListWorkloads(ctx, c, runs.Key(key.Namespace, j.GVK().Kind, key.Name))
 }
 
 // FindMatchingWorkloads reports an outdated Workload as one to delete. The framework then updates it in place if it holds no quota.

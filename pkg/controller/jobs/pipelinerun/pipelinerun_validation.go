@@ -19,10 +19,12 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/installation"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/multikueue"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/size"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 )
 
 var (
@@ -59,7 +61,15 @@ func (w *Webhook) ValidateCreate(ctx context.Context, run *tektonv1.PipelineRun)
 	if reservationErr != nil {
 		errs = append(errs, reservationErr)
 	}
-	return append(w.policy.Warnings(&runSettings), settings.Misplaced(run.Labels)...), invalid(run, errs)
+	warnings := append(w.policy.Warnings(&runSettings), settings.UnheededInRun(run)...)
+	if runSettings.WhenStarted != "" && runSettings.Supersede == "" && run.Spec.PipelineRef == nil {
+		warnings = append(warnings, tekton.SupersedeStartedAnnotation+" has no effect without "+tekton.SupersedeAnnotation)
+	}
+	// A parent that cannot be read now gets its warning in an event.
+	if _, whyNot, _ := runs.NamedParent(ctx, w.api, run); whyNot != "" {
+		warnings = append(warnings, whyNot)
+	}
+	return warnings, invalid(run, append(errs, size.CheckInline(ctx, run)...))
 }
 
 func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.PipelineRun) (admission.Warnings, error) {
@@ -101,7 +111,10 @@ func (w *Webhook) ValidateUpdate(ctx context.Context, old, run *tektonv1.Pipelin
 		}
 	}
 	for _, key := range sets.List(sets.KeySet(old.Annotations).Insert(slices.Collect(maps.Keys(run.Annotations))...)) {
-		if (settings.Owns(key) || key == tekton.DispatchedFromAnnotation) && old.Annotations[key] != run.Annotations[key] {
+		if key == tekton.PausedAnnotation {
+			_, invalid := settings.Parse(utilmaps.FilterKeys(run.Annotations, []string{key}))
+			errs = append(errs, invalid...)
+		} else if (settings.Owns(key) || key == tekton.DispatchedFromAnnotation) && old.Annotations[key] != run.Annotations[key] {
 			errs = append(errs, field.Forbidden(annotationsPath.Key(key), "is immutable, because the run is sized once; create a new run with the new value"))
 		}
 	}

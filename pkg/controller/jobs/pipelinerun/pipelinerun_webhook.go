@@ -14,12 +14,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/clock"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/hooks"
@@ -44,7 +46,8 @@ type Webhook struct {
 	installation               *installation.Reader
 	versions                   *installation.Versions
 	policy                     settings.Policy
-	disabled                   bool
+	clock                      clock.Clock
+	disabled, queuesTaskRuns   bool
 	manageJobsWithoutQueueName bool
 	namespaceSelector          labels.Selector
 }
@@ -62,6 +65,8 @@ func newWebhook(mgr ctrl.Manager, options jobframework.Options) (*Webhook, error
 		installation:               installation.NewReader(mgr.GetAPIReader()),
 		versions:                   versions,
 		policy:                     policyOf(options),
+		clock:                      options.Clock,
+		queuesTaskRuns:             options.EnabledFrameworks.Has(tekton.TaskRunFrameworkName),
 		disabled:                   options.NoopWebhook,
 		manageJobsWithoutQueueName: options.ManageJobsWithoutQueueName,
 		namespaceSelector:          options.ManagedJobsNamespaceSelector,
@@ -82,6 +87,7 @@ func SetupWebhook(mgr ctrl.Manager, opts ...jobframework.Option) error {
 	server := mgr.GetWebhookServer()
 	if _, registered := server.WebhookMux().Handler(&http.Request{URL: &url.URL{Path: mutatePath}}); registered != mutatePath {
 		server.Register(mutatePath, hooks.FailCallOnError(&admission.Webhook{Handler: w, LogConstructor: logs}))
+		server.Register(mutateTaskRunPath, hooks.FailCallOnError(&admission.Webhook{Handler: admission.HandlerFunc(w.handleTaskRun), LogConstructor: logs}))
 		server.Register(keepspec.Path, &admission.Webhook{Handler: keepspec.Handler(w.installation.TektonConfig), LogConstructor: logs})
 		server.Register(hooks.HoldTaskRunPath, &admission.Webhook{Handler: hooks.HoldTaskRun(w.client), LogConstructor: logs})
 		server.Register(hooks.GatePodPath, &admission.Webhook{Handler: admission.HandlerFunc(hooks.GatePod), LogConstructor: logs})
@@ -100,11 +106,14 @@ func (w *Webhook) Handle(ctx context.Context, req admission.Request) admission.R
 		return admission.Errored(http.StatusBadRequest, err)
 	}
 	var warnings []string
-	before, err := json.Marshal(&run)
+	var err error
+	before := run.DeepCopy()
 	switch {
-	case err != nil:
 	case req.Operation == admissionv1.Create:
-		err = w.mutateNew(ctx, &run)
+		// The validating webhook sees only the runs that are managed.
+		if err = w.mutateNew(ctx, &run); !runs.IsManaged(&run) && !w.disabled && runs.Owner(&run, runs.GVK.Kind) == nil {
+			warnings = append(settings.UnheededInRun(&run), settings.Unqueued(settings.AllAnnotations(&run))...)
+		}
 	case !runs.IsManaged(&run):
 		// A run that its owner made Pending is released, or given a queue.
 		err = w.hold(ctx, &run)
@@ -114,11 +123,16 @@ func (w *Webhook) Handle(ctx context.Context, req admission.Request) admission.R
 	if err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
-	after, err := json.Marshal(&run)
-	if err != nil {
+	return patchResponse(before, &run).WithWarnings(warnings...)
+}
+
+func patchResponse(before, after client.Object) admission.Response {
+	from, fromErr := json.Marshal(before)
+	to, toErr := json.Marshal(after)
+	if err := errors.Join(fromErr, toErr); err != nil {
 		return admission.Errored(http.StatusInternalServerError, err)
 	}
-	return admission.PatchResponseFromRaw(before, after).WithWarnings(warnings...)
+	return admission.PatchResponseFromRaw(from, to)
 }
 
 // undoRelease is for a release by anybody but Kueue, which would start the run's timeout while it waits in its queue.
@@ -149,6 +163,7 @@ func (w *Webhook) mutateNew(ctx context.Context, run *tektonv1.PipelineRun) erro
 		multikueue.ClearManagedBy(run)
 		return nil
 	}
+	metav1.SetMetaDataAnnotation(&run.ObjectMeta, hints.CreatedAtAnnotation, hints.Stamp(w.clock.Now()))
 	err := errors.Join(multikueue.SetManagedBy(ctx, w.client, w.api, run), w.extendTimeouts(ctx, run))
 	multikueue.MarkRemote(run)
 	return err
@@ -174,8 +189,13 @@ func (w *Webhook) hold(ctx context.Context, run *tektonv1.PipelineRun) error {
 	}
 	delete(run.Labels, tekton.UncheckedLabel)
 	// A copy of an earlier run carries that run's marks.
-	delete(run.Annotations, tekton.ReleasedByOwnerAnnotation)
-	delete(run.Annotations, tekton.FailureAnnotation)
+	for _, mark := range []string{tekton.ReleasedByOwnerAnnotation, tekton.FailureAnnotation, tekton.SupersededByAnnotation, tekton.ResolvedSupersedeAnnotation} {
+		delete(run.Annotations, mark)
+	}
+	// A child pipeline is paused for as long as its parent is, and no longer.
+	if runs.Owner(run, runs.GVK.Kind) != nil {
+		delete(run.Annotations, tekton.PausedAnnotation)
+	}
 	managed, err := w.manages(ctx, run)
 	if err != nil || !managed {
 		delete(run.Labels, tekton.HoldTasksLabel)

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 	"sigs.k8s.io/yaml"
 
@@ -28,6 +30,7 @@ func TestHandlePatchesNothingElse(t *testing.T) {
 		forged  = `ownerReferences: [{apiVersion: tekton.dev/v1, kind: PipelineRun, name: parent, uid: other, controller: true}]`
 
 		addHold    = `add /metadata/labels/kueue.x-k8s.io~1hold-tasks "true"`
+		addStamp   = `add /metadata/annotations {"kueue.x-k8s.io/created-at":"2026-01-01T00:00:00.000001Z"}`
 		addPending = `add /spec/status "PipelineRunPending"`
 	)
 	cases := map[string]struct {
@@ -36,13 +39,13 @@ func TestHandlePatchesNothingElse(t *testing.T) {
 		want             []string
 	}{
 		"a run with no queue":               {},
-		"a run with a queue":                {metadata: `labels: {` + queue + `}`, want: []string{addHold, addPending}},
-		"a run that its owner made Pending": {metadata: `labels: {` + queue + `}`, status: pending, want: []string{`add /metadata/labels/kueue.x-k8s.io~1hold-tasks "owner-pending"`}},
-		"a run that is created cancelled":   {metadata: `labels: {` + queue + `}`, status: `status: CancelledRunFinally,`, want: []string{addHold}},
-		"a Pending copy of a queued run":    {metadata: `labels: {` + queue + `, ` + hold + `}`, status: pending, want: []string{`replace /metadata/labels/kueue.x-k8s.io~1hold-tasks "owner-pending"`}},
+		"a run with a queue":                {metadata: `labels: {` + queue + `}`, want: []string{addStamp, addHold, addPending}},
+		"a run that its owner made Pending": {metadata: `labels: {` + queue + `}`, status: pending, want: []string{addStamp, `add /metadata/labels/kueue.x-k8s.io~1hold-tasks "owner-pending"`}},
+		"a run that is created cancelled":   {metadata: `labels: {` + queue + `}`, status: `status: CancelledRunFinally,`, want: []string{addStamp, addHold}},
+		"a Pending copy of a queued run":    {metadata: `labels: {` + queue + `, ` + hold + `}`, status: pending, want: []string{addStamp, `replace /metadata/labels/kueue.x-k8s.io~1hold-tasks "owner-pending"`}},
 		"a copy that has lost its queue":    {metadata: `labels: {a: b, ` + hold + `}`, want: []string{`remove /metadata/labels/kueue.x-k8s.io~1hold-tasks null`}},
-		"the child of a managed run":        {metadata: child + `, labels: {` + hold + `}`, want: []string{addPending}},
-		"a run that only names an owner":    {metadata: forged + `, labels: {` + queue + `}`, want: []string{addHold, addPending}},
+		"the child of a managed run":        {metadata: child + `, labels: {` + hold + `}`, want: []string{addStamp, addPending}},
+		"a run that only names an owner":    {metadata: forged + `, labels: {` + queue + `}`, want: []string{addStamp, addHold, addPending}},
 		"a run while the framework is off":  {metadata: `labels: {` + queue + `}`, disabled: true},
 		"a run that its owner releases": {
 			metadata: `labels: {` + queue + `, kueue.x-k8s.io/hold-tasks: owner-pending}`, update: true,
@@ -62,7 +65,7 @@ func TestHandlePatchesNothingElse(t *testing.T) {
 			parent := testingrun.MakePipelineRun("parent", "").PipelineRef("pipeline").Label(tekton.HoldTasksLabel, tekton.HoldTasksQueued).Obj()
 			parent.UID = "parent"
 			c := utiltesting.NewClientBuilder(tektonv1.AddToScheme).WithObjects(parent).Build()
-			w := &Webhook{client: c, api: c, disabled: tc.disabled}
+			w := &Webhook{client: c, api: c, clock: clocktesting.NewFakeClock(time.Date(2026, 1, 1, 0, 0, 0, 1000, time.UTC)), disabled: tc.disabled}
 			response := w.Handle(t.Context(), admission.Request{AdmissionRequest: request})
 			if !response.Allowed {
 				t.Fatalf("refused: %v", response.Result)

@@ -23,6 +23,8 @@ type Preview struct {
 	PodSets []kueue.PodSet
 	// Trims has what asking for the largest step does, or would do, to each task that has a Pod.
 	Trims map[string]sizing.Trim
+	// Warnings names the annotations of the Pipeline and its Tasks that have no effect.
+	Warnings []string
 	// Workload has no priority, because that takes a cluster.
 	Workload *kueue.Workload
 }
@@ -39,7 +41,7 @@ func NewPreviewIn(ctx context.Context, c client.Client, resolver *resolve.Resolv
 
 func newPreview(ctx context.Context, c client.Client, resolver *resolve.Resolver, policy settings.Policy, limitRanges []corev1.LimitRange, complete func(*plan.State)) (*Preview, error) {
 	env := sizing.Environment{LimitRanges: limitRanges}
-	tasks, podSets, state, err := size.Preview(ctx, resolver, policy, &env)
+	tasks, podSets, state, warnings, err := size.Preview(ctx, resolver, policy, &env)
 	if err != nil {
 		return nil, err
 	}
@@ -50,5 +52,5 @@ func newPreview(ctx context.Context, c client.Client, resolver *resolve.Resolver
 	complete(state)
 	job := newJob(state, new(plan.Decide(state)), policy)
 	wl, err := job.ConstructComposableWorkload(ctx, c, nil, nil, nil)
-	return &Preview{Tasks: tasks, PodSets: podSets, Trims: trims, Workload: wl}, err
+	return &Preview{Tasks: tasks, PodSets: podSets, Trims: trims, Workload: wl, Warnings: warnings}, err
 }

@@ -28,6 +28,7 @@ import (
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/history"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/hooks"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/installation"
@@ -47,7 +48,7 @@ import (
 
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns,verbs=get;list;watch;patch;delete
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/status;taskruns/status,verbs=patch
-// +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/finalizers,verbs=update
+// +kubebuilder:rbac:groups=tekton.dev,resources=pipelineruns/finalizers;taskruns/finalizers,verbs=update
 // +kubebuilder:rbac:groups=tekton.dev,resources=taskruns,verbs=get;list;watch;patch
 // +kubebuilder:rbac:groups=tekton.dev,resources=pipelines;tasks,verbs=get;list;watch
 // +kubebuilder:rbac:groups=tekton.dev,resources=stepactions,verbs=get
@@ -77,13 +78,13 @@ func WithConfiguration(config *configapi.PipelineRunIntegration) jobframework.Op
 
 // SetupIndexes sets up the indexes that need none of Tekton's CRDs.
 func SetupIndexes(ctx context.Context, indexer client.FieldIndexer) error {
-	return errors.Join(observe.IndexPods(ctx, indexer), jobframework.SetupWorkloadOwnerIndex(ctx, indexer, runs.GVK))
+	return errors.Join(observe.IndexPods(ctx, indexer), jobframework.SetupWorkloadOwnerIndex(ctx, indexer, runs.GVK), jobframework.SetupWorkloadOwnerIndex(ctx, indexer, lonetask.GVK))
 }
 
 // AddMultiKueueAdapter adds the adapter if the framework is enabled. It cannot be registered as
 // the others are, because it needs the Configuration and reads objects that the manager does not cache.
 func AddMultiKueueAdapter(adapters map[string]jobframework.MultiKueueAdapter, mgr ctrl.Manager, integrations *configapi.Integrations) {
-	if slices.Contains(integrations.Frameworks, tekton.FrameworkName) {
+	if slices.Contains(integrations.Frameworks, tekton.FrameworkName) || slices.Contains(integrations.Frameworks, tekton.TaskRunFrameworkName) {
 		adapters[runs.GVK.String()] = multikueue.NewAdapter(mgr, ptr.Deref(integrations.PipelineRun, configapi.PipelineRunIntegration{}))
 	}
 }
@@ -142,7 +143,10 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 	if err != nil {
 		return err
 	}
-	r.observer.Tekton, r.observer.API, r.applier.API = tektonCache, webhook.api, webhook.api
+	if err := mgr.GetFieldIndexer().IndexField(context.Background(), &tektonv1.PipelineRun{}, runsBySupersedeKey, indexSupersedeKey); err != nil {
+		return err
+	}
+	r.webhook, r.observer.Tekton, r.observer.API, r.applier.API = webhook, tektonCache, webhook.api, webhook.api
 	r.sizer.Installation, r.sizer.Abilities = webhook.installation, &installation.Abilities{Versions: webhook.versions, Client: r.client}
 	r.observer.History = history.NewStore(r.client, webhook.api, r.clock, namespaceOf(r.options))
 	r.applier.GateAlone = r.sizer.Abilities.GateAlone
@@ -156,9 +160,12 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 		options.MaxConcurrentReconciles = defaultWorkers
 	}
 	managed := builder.WithPredicates(predicate.NewPredicateFuncs(runs.IsManaged))
-	toOwner := handler.EnqueueRequestForOwner(mgr.GetScheme(), mgr.GetRESTMapper(), &tektonv1.PipelineRun{})
+	toOwner := handler.EnqueueRequestsFromMapFunc(owningRuns)
+	lone := predicate.NewPredicateFuncs(func(taskRun client.Object) bool { return lonetask.IsLone(taskRun) })
 	err = ctrl.NewControllerManagedBy(mgr).
-		For(&tektonv1.PipelineRun{}, builder.WithPredicates(predicate.NewPredicateFuncs(mayBeOurs))).
+		For(&tektonv1.PipelineRun{}, builder.WithPredicates(predicate.NewPredicateFuncs(mayBeOurs), r.noteArrivals())).
+		Watches(&tektonv1.PipelineRun{}, r.olderRivals()).
+		Watches(&tektonv1.PipelineRun{}, handler.EnqueueRequestsFromMapFunc(r.descendants), builder.WithPredicates(pauseChanged)).
 		Watches(&kueue.Workload{}, handler.EnqueueRequestsFromMapFunc(r.runsOfWorkload)).
 		Watches(&kueue.Workload{}, r.holdersFirst()).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.runOfPod), managed).
@@ -167,21 +174,22 @@ func (r *Reconciler) SetupWithManager(mgr ctrl.Manager) error {
 		Watches(&kueue.ClusterQueue{}, handler.EnqueueRequestsFromMapFunc(r.runsOfClusterQueue), builder.WithPredicates(queueChanged)).
 		Watches(&kueue.ClusterQueue{}, report.QueueSeries()).
 		Watches(&kueue.AdmissionCheck{}, handler.EnqueueRequestsFromMapFunc(r.remoteRuns)).
-		WatchesRawSource(source.Kind[client.Object](tektonCache, &tektonv1.TaskRun{}, toOwner)).
+		WatchesRawSource(source.Kind[client.Object](tektonCache, &tektonv1.TaskRun{}, toOwner, predicate.Not(lone))).
+		WatchesRawSource(source.Kind[client.Object](tektonCache, &tektonv1.TaskRun{}, handler.EnqueueRequestsFromMapFunc(loneTaskRun), lone, r.noteArrivals())).
 		WatchesRawSource(source.Kind[client.Object](tektonCache, &resolutionv1beta1.ResolutionRequest{}, toOwner)).
 		WatchesRawSource(source.Kind(tektonCache, &resolutionv1beta1.ResolutionRequest{}, r.sizer.OpenRequests())).
 		WatchesRawSource(r.sizer.Turns()).
-		WatchesRawSource(source.Func(r.watchDemands)).
+		WatchesRawSource(source.Func(r.watchMemory)).
 		WithOptions(options).
 		Complete(r)
 	if err != nil {
 		return err
 	}
 	return errors.Join(
-		hooks.Setup(mgr, hooks.Scope{Namespaces: r.options.ManagedJobsNamespaceSelector, WithoutQueueName: r.options.ManageJobsWithoutQueueName}),
+		hooks.Setup(mgr, hooks.Scope{Namespaces: r.options.ManagedJobsNamespaceSelector, WithoutQueueName: r.options.ManageJobsWithoutQueueName, TaskRuns: webhook.queuesTaskRuns}),
 		mgr.Add(r.observer.History),
 		outage.Setup(mgr, webhook.checkLate),
-		stray.Setup(mgr, tektonCache, r.jobs.RoleTracker()),
+		stray.Setup(mgr, tektonCache, r.jobs.RoleTracker(), webhook.queuesTaskRuns),
 	)
 }
 

@@ -21,10 +21,14 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/locks"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/controller/constants"
 	"sigs.k8s.io/kueue/pkg/controller/core/indexer"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	"sigs.k8s.io/kueue/pkg/workload"
@@ -44,6 +48,9 @@ func (r *Reconciler) runsOfWorkload(ctx context.Context, wl client.Object) []ctr
 		// A parent that is gone has no owner either.
 		_ = r.client.Get(ctx, client.ObjectKey{Namespace: topUp.Namespace, Name: elastic.ParentOf(topUp).Name}, wl, client.UnsafeDisableDeepCopy)
 	}
+	if owner := runs.Owner(wl, lonetask.GVK.Kind); owner != nil {
+		return []ctrl.Request{{NamespacedName: runs.Key(wl.GetNamespace(), owner.Kind, owner.Name)}}
+	}
 	var requests []ctrl.Request
 	for owner := runs.Owner(wl, runs.GVK.Kind); owner != nil; {
 		request := requestFor(wl.GetNamespace(), owner.Name)
@@ -60,14 +67,58 @@ func (r *Reconciler) runsOfWorkload(ctx context.Context, wl client.Object) []ctr
 	return requests
 }
 
-// watchDemands wakes a run when the scheduler asks something else of it.
-func (r *Reconciler) watchDemands(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
+// owningRuns returns the owners of a TaskRun or a ResolutionRequest.
+func owningRuns(_ context.Context, object client.Object) (requests []ctrl.Request) {
+	for _, owner := range object.GetOwnerReferences() {
+		if owner.Kind == runs.GVK.Kind || owner.Kind == lonetask.GVK.Kind {
+			requests = append(requests, ctrl.Request{NamespacedName: runs.Key(object.GetNamespace(), owner.Kind, owner.Name)})
+		}
+	}
+	return requests
+}
+
+func loneTaskRun(_ context.Context, taskRun client.Object) []ctrl.Request {
+	return []ctrl.Request{{NamespacedName: runs.Key(taskRun.GetNamespace(), lonetask.GVK.Kind, taskRun.GetName())}}
+}
+
+// descendants returns the child pipelines of a run, and theirs.
+func (r *Reconciler) descendants(ctx context.Context, run client.Object) (requests []ctrl.Request) {
+	// A child that cannot be read is not in the cache yet, and wakes when it gets there.
+	children, _ := runs.Children(ctx, r.client, run.(*tektonv1.PipelineRun))
+	for _, child := range children {
+		if plan.Order(child) > plan.Order(run.(*tektonv1.PipelineRun)) {
+			requests = append(append(requests, requestFor(child.Namespace, child.Name)), r.descendants(ctx, child)...)
+		}
+	}
+	return requests
+}
+
+var pauseChanged = predicate.Funcs{
+	CreateFunc: func(event.CreateEvent) bool { return false },
+	UpdateFunc: func(e event.UpdateEvent) bool {
+		return settings.IsPaused(e.ObjectOld.GetAnnotations()) || settings.IsPaused(e.ObjectNew.GetAnnotations())
+	},
+}
+
+// watchMemory wakes a run when its turn at a lock or for a Workload has come, and when the scheduler asks something else of it.
+func (r *Reconciler) watchMemory(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
+	// Others wait for such a run, so it goes before the rest of a burst.
+	r.arrivals.Wake = func(key client.ObjectKey) {
+		if urgent, ok := queue.(priorityqueue.PriorityQueue[ctrl.Request]); ok {
+			urgent.AddWithOpts(priorityqueue.AddOpts{Priority: new(1)}, ctrl.Request{NamespacedName: key})
+		} else {
+			queue.Add(ctrl.Request{NamespacedName: key})
+		}
+	}
+	r.desk.Wake = func(namespace string, party *locks.Party) {
+		r.arrivals.Wake(runs.Key(namespace, party.Kind, party.Name))
+	}
 	r.observer.Demands.Watch(func(key client.ObjectKey) {
 		var wl kueue.Workload
 		// A Workload that is gone has no owner either.
 		_ = r.client.Get(ctx, key, &wl, client.UnsafeDisableDeepCopy)
-		if owner := runs.Owner(&wl, runs.GVK.Kind); owner != nil {
-			queue.Add(requestFor(key.Namespace, owner.Name))
+		if owner := runs.RunOf(&wl); owner != nil {
+			queue.Add(ctrl.Request{NamespacedName: runs.Key(key.Namespace, owner.Kind, owner.Name)})
 		}
 	})
 	return nil
@@ -101,7 +152,11 @@ func (r *Reconciler) runOfPod(ctx context.Context, pod client.Object) []ctrl.Req
 		if r.observer.Tekton.Get(ctx, client.ObjectKey{Namespace: pod.GetNamespace(), Name: owner.Name}, &taskRun, client.UnsafeDisableDeepCopy) == nil {
 			if run := runs.Owner(&taskRun, runs.GVK.Kind); run != nil {
 				name = run.Name
+			} else {
+				return loneTaskRun(ctx, &taskRun)
 			}
+		} else if name == "" {
+			return []ctrl.Request{{NamespacedName: runs.Key(pod.GetNamespace(), owner.Kind, owner.Name)}}
 		}
 	}
 	if name == "" {
@@ -112,9 +167,20 @@ func (r *Reconciler) runOfPod(ctx context.Context, pod client.Object) []ctrl.Req
 
 // runsOfLocalQueue returns the unfinished runs whose route, size or reason to wait the queue may have changed.
 func (r *Reconciler) runsOfLocalQueue(ctx context.Context, queue client.Object) []ctrl.Request {
-	return r.unfinishedRuns(ctx, queue.GetNamespace(), func(run *tektonv1.PipelineRun) bool {
+	requests := r.unfinishedRuns(ctx, queue.GetNamespace(), func(run *tektonv1.PipelineRun) bool {
 		return string(jobframework.QueueNameForObject(run)) == queue.GetName()
 	})
+	// The cache keeps this label only for the TaskRuns that no PipelineRun owns.
+	var taskRuns tektonv1.TaskRunList
+	if err := r.observer.Tekton.List(ctx, &taskRuns, client.InNamespace(queue.GetNamespace()), client.MatchingLabels{constants.QueueLabel: queue.GetName()}, client.UnsafeDisableDeepCopy); err != nil {
+		ctrl.LoggerFrom(ctx).Error(err, "Listing TaskRuns")
+	}
+	for i := range taskRuns.Items {
+		if !taskRuns.Items[i].IsDone() {
+			requests = append(requests, loneTaskRun(ctx, &taskRuns.Items[i])...)
+		}
+	}
+	return requests
 }
 
 // runsOfClusterQueue returns those of its LocalQueues, and those that it admitted before a LocalQueue was made to name another.
@@ -132,8 +198,8 @@ func (r *Reconciler) runsOfClusterQueue(ctx context.Context, queue client.Object
 	}
 	for i := range admitted.Items {
 		wl := &admitted.Items[i]
-		if owner := runs.Owner(wl, runs.GVK.Kind); owner != nil && !workloadfinish.IsFinished(wl) {
-			requests = append(requests, requestFor(wl.Namespace, owner.Name))
+		if owner := runs.RunOf(wl); owner != nil && !workloadfinish.IsFinished(wl) {
+			requests = append(requests, ctrl.Request{NamespacedName: runs.Key(wl.Namespace, owner.Kind, owner.Name)})
 		}
 	}
 	return requests

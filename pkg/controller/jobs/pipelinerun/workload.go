@@ -37,17 +37,18 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 		return 0, client.IgnoreNotFound(workload.RemoveFinalizer(ctx, r.client, wl))
 	}
 	job := newJob(state, decided, r.observer.Policy)
-	var err error
-	if job.queuedAt, err = r.observer.ParentQueuedAt(ctx, run, m.Memory); err != nil {
-		return 0, err
-	}
-	if job.queuedAt == nil {
+	if job.queuedAt = m.Place; job.queuedAt == nil {
 		job.queuedAt = plan.DelayedPlace(state, plan.OwnPlace(state, m.log.Wait.Kind == "" || m.log.Wait.Kind.Passes()), decided.Delay)
 		// A started run whose Workload was deleted is served as a paused one is.
 		job.hasOwnPlace = job.queuedAt != nil && (wl != nil || !plan.HasStarted(state))
 	}
 	if run.IsPending() && wl != nil && workload.IsAdmitted(wl) {
 		job.cannotStart = r.sizer.Abilities.Check(ctx)
+	}
+	// The quota must go back even if this write is refused.
+	marksErr := r.writeMarks(ctx, job)
+	if marksErr != nil && !runs.IsRefusal(marksErr) {
+		return 0, marksErr
 	}
 	if err := r.writeMove(ctx, job); err != nil {
 		return 0, err
@@ -75,11 +76,15 @@ func (r *Reconciler) syncWorkload(ctx context.Context, state *plan.State, decide
 	result, err := r.jobs.ReconcileGenericJob(ctx, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(run)}, job)
 	if creates && (err == nil || apierrors.IsAlreadyExists(err)) {
 		m.Unseen.CreatedWorkload(r.clock.Now())
+		// It must stand in the lines of its locks before the next run may have a Workload.
+		if state.Locks != nil {
+			marksErr = r.enterLines(ctx, state, false)
+		}
 	}
 	if (creates || resizes) && apierrors.IsInvalid(err) {
 		err = &failure.Refusal{Reason: failure.ReasonCannotQueue, Message: err.Error()}
 	}
-	return runs.Soonest(result.RequeueAfter, deferred), cmp.Or(err, priorityErr)
+	return runs.Soonest(result.RequeueAfter, deferred), cmp.Or(err, priorityErr, marksErr)
 }
 
 // annotateForResize changes the Workload in memory only. The framework replaces its spec, and writes the whole object.
@@ -117,7 +122,7 @@ func (r *Reconciler) writeMove(ctx context.Context, job *PipelineRun) error {
 // liftHold puts a Workload back in its queue once the framework has resized it.
 func (r *Reconciler) liftHold(ctx context.Context, job *PipelineRun, m *memo) error {
 	wl := job.workload
-	if wl == nil || !workload.IsOnHold(wl) || m.Frozen != "" || plan.PausedByHub(wl) || job.plan.StaysOnHold || !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, job.plan.Reclaimable) || !job.matches(wl) {
+	if wl == nil || !workload.IsOnHold(wl) || m.Frozen != "" || plan.PausedByHub(wl) || job.plan.StaysOnHold || job.plan.Held != "" || !workload.ReclaimablePodsAreEqual(wl.Status.ReclaimablePods, job.plan.Reclaimable) || !job.matches(wl) {
 		return nil
 	}
 	return workloadpatching.PatchAdmissionStatus(ctx, r.client, wl, r.clock, func(wl *kueue.Workload) (bool, error) {

@@ -13,6 +13,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/pkg/constants"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
@@ -30,11 +31,13 @@ const (
 	Resolvers       Kind = "Resolvers"
 	Nodes           Kind = "Nodes"
 	ResourceQuota   Kind = "ResourceQuota"
+	Lock            Kind = "Lock"
 )
 
 // These last until somebody changes something.
 const (
 	Owner            Kind = "Owner"
+	Paused           Kind = "Paused"
 	Deactivated      Kind = "Deactivated"
 	MissingReference Kind = "MissingReference"
 	MissingQueue     Kind = "MissingQueue"
@@ -47,25 +50,26 @@ const (
 
 // Kinds lists them all.
 var Kinds = []Kind{
-	Quota, AdmissionChecks, Draining, Resolvers, Nodes, ResourceQuota,
-	Owner, Deactivated, MissingReference, MissingQueue, StoppedQueue, InactiveQueue, NotCovered, TooLarge, Blocked,
+	Quota, AdmissionChecks, Draining, Resolvers, Nodes, ResourceQuota, Lock,
+	Owner, Paused, Deactivated, MissingReference, MissingQueue, StoppedQueue, InactiveQueue, NotCovered, TooLarge, Blocked,
 }
 
 // Passes reports whether the wait ends by itself.
 func (k Kind) Passes() bool {
-	return k == Quota || k == AdmissionChecks || k == Draining || k == Resolvers || k == Nodes || k == ResourceQuota
+	return k == Quota || k == AdmissionChecks || k == Draining || k == Resolvers || k == Nodes || k == ResourceQuota || k == Lock
 }
 
 // The reasons of some events on a run.
 const (
-	ReasonResolving       = "ResolvingReferences"
-	ReasonInterrupted     = "Interrupted"
-	ReasonWaitingForPod   = "WaitingForPod"
-	ReasonWaitingForOwner = "WaitingForOwner"
-	ReasonBlocked         = "Blocked"
-	ReasonResizing        = "Resizing"
-	ReasonCannotStart     = "CouldntStart"
-	ReasonNotEnded        = "NotEnded"
+	ReasonResolving          = "ResolvingReferences"
+	ReasonInterrupted        = "Interrupted"
+	ReasonWaitingForPod      = "WaitingForPod"
+	ReasonWaitingForOwner    = "WaitingForOwner"
+	ReasonWaitingForOlderRun = "WaitingForOlderRun"
+	ReasonBlocked            = "Blocked"
+	ReasonResizing           = "Resizing"
+	ReasonCannotStart        = "CouldntStart"
+	ReasonNotEnded           = "NotEnded"
 )
 
 // IsWaitEvent reports whether the manager recorded the event about a run's wait. Its action is then the reason and a hash.
@@ -98,6 +102,23 @@ func Recorded(wl *kueue.Workload) (Finding, bool) {
 
 // HeldByOwner is the wait of a run that was created Pending.
 var HeldByOwner = Finding{Kind: Owner, Cause: "The run was created Pending", Remedy: "it is queued when its owner clears spec.status"}
+
+// OfPause is the wait of a run of the kind that its owner has paused.
+func OfPause(kind, name string) Finding {
+	return Finding{
+		Kind: Paused, Cause: "No task starts, because the run or its parent has the annotation " + tekton.PausedAnnotation,
+		Remedy: fmt.Sprintf("to go on, run: kueuectl resume %s %s", strings.ToLower(kind), name),
+	}
+}
+
+// OfLock is the wait of a task for locks, or that of the whole run for "". It names no holder, or every handover would rewrite every waiter.
+func OfLock(task string, awaited locks.Limits) Finding {
+	cause := "Waiting for " + awaited.String()
+	if task != "" {
+		cause = fmt.Sprintf("Task %q waits for %s", task, awaited)
+	}
+	return Finding{Kind: Lock, Task: task, Cause: cause, Remedy: "wait for those who are ahead to end, or cancel them; kueuectl list lock shows them"}
+}
 
 const moreQuota = "wait for other Workloads to give quota back, or raise the ClusterQueue's quota"
 

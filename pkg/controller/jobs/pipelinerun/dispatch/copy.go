@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/timeouts"
 	"sigs.k8s.io/kueue/pkg/util/api"
 	"sigs.k8s.io/kueue/pkg/workload"
+	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
 // hubOnly has the labels and annotations by which tools around Tekton claim a run. On a copy, they would have the worker's Pipelines-as-Code
@@ -33,6 +34,7 @@ func Copy(inlined *tektonv1.PipelineRun, origin string) *tektonv1.PipelineRun {
 	remote.GenerateName = inlined.GenerateName
 	delete(remote.Annotations, corev1.LastAppliedConfigAnnotation)
 	delete(remote.Labels, tekton.RemoteLabel)
+	delete(remote.Annotations, tekton.PausedAnnotation)
 	for _, key := range hubOnly {
 		delete(remote.Labels, key)
 		delete(remote.Annotations, key)
@@ -66,6 +68,10 @@ func Pending(cluster, message string) tektonv1.PipelineRunStatus {
 // Mirror returns the status that the hub's run should have while its copy exists.
 func Mirror(s *State) tektonv1.PipelineRunStatus {
 	cluster := Cluster(s.Run)
+	// The end of the hub's run frees its locks. A worker's Workload finishes when the copy's Pods have ended.
+	if s.Remote.IsDone() && HoldsLocks(s.Workload) && s.RemoteWorkload != nil && !workloadfinish.IsFinished(s.RemoteWorkload) {
+		return s.Run.Status
+	}
 	status := *s.Remote.Status.DeepCopy()
 	// The worker's pipeline spec has its Tasks inlined, and would be most of what the hub stores.
 	status.PipelineSpec, status.ObservedGeneration = nil, 0

@@ -8,9 +8,11 @@ import (
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/workload"
+	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
 	workloadfinish "sigs.k8s.io/kueue/pkg/workload/finish"
 )
 
@@ -64,7 +66,13 @@ const (
 )
 
 // Pauses reports whether the copy must start no further task.
-func (s *State) Pauses() bool { return !plan.Admitted(s.Workload) }
+func (s *State) Pauses() bool { return !plan.Admitted(s.Workload) || hints.IsHeld(s.Workload) }
+
+// mustYield reports whether the run is held back and has quota on the hub. An eviction drains its copy, and then takes that quota.
+func (s *State) mustYield() bool {
+	return s.Check != nil && s.Check.State != kueue.CheckStateRetry && hints.IsHeld(s.Workload) && !plan.Over(s.Run) &&
+		workload.HasQuotaReservation(s.Workload) && !workloadevict.IsEvicted(s.Workload)
+}
 
 // overdue reports whether Kueue on the worker has stopped waiting for Tekton to end the copy.
 func (s *State) overdue() bool {
@@ -74,6 +82,8 @@ func (s *State) overdue() bool {
 // Decide returns the next step, and when to decide again even if nothing changes, or 0.
 func Decide(s *State) (Step, time.Duration) {
 	switch {
+	case s.mustYield():
+		return Evict, 0
 	case Cluster(s.Run) == "":
 		return choose(s), 0
 	case plan.Over(s.Run):
@@ -81,6 +91,10 @@ func Decide(s *State) (Step, time.Duration) {
 	case !s.LostSince.IsZero():
 		if left := s.WorkerLostTimeout - s.Now.Sub(s.LostSince); left > 0 {
 			return Wait, left
+		}
+		// A second copy would be a second holder.
+		if HoldsLocks(s.Workload) && s.Run.Spec.Status == "" {
+			return Wait, s.WorkerLostTimeout
 		}
 		return startOver(s), 0
 	}
@@ -149,6 +163,9 @@ func startOver(s *State) Step {
 func HubPlan(run *tektonv1.PipelineRun, s *plan.State) plan.Plan {
 	p := plan.Size(s)
 	p.Active, p.Ended = UsesWorkerQuota(run) && s.Workload != nil, plan.Over(run)
+	if left := LocksLinger(s.Workload, run.DeletionTimestamp, s.Now); left > 0 && run.DeletionTimestamp != nil {
+		p.Ended, p.RecheckAfter = false, left
+	}
 	// The worker has its own timeout for Pods that do not get ready.
 	p.PodsReady = Cluster(run) != ""
 	return p

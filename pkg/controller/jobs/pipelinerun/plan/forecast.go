@@ -30,7 +30,7 @@ func (p *planner) forecastNewRun() {
 	}
 	f := forecast.Of(p.Graph, pods, p.Durations)
 	if p.Reservation == tekton.Paced {
-		p.Pace = &hints.Pace{MeanPods: f.MeanPods()}
+		p.Pace = &hints.Pace{MeanPods: f.AtMost(p.Settings.MaxPods).MeanPods()}
 		if largest := sizing.Largest(p.PodSets, func(podSet *kueue.PodSet) bool { return pods[string(podSet.Name)] > 0 && sizing.IsOrdinary(podSet) }); largest != nil {
 			p.Pace.Largest = largest.Name
 		}
@@ -64,7 +64,7 @@ func (p *planner) forecastStartedRun(rests bool) {
 			pods[t.name] = podSet.Count
 		}
 	}
-	p.MeanPods = forecast.Of(p.Graph, pods, p.Durations).MeanPods()
+	p.MeanPods = forecast.Of(p.Graph, pods, p.Durations).AtMost(p.Settings.MaxPods).MeanPods()
 }
 
 // expectsTask reports whether Tekton is about to create a TaskRun, because all that the task comes after has just ended.

@@ -38,13 +38,20 @@ func (p *planner) admittedAt() time.Time {
 
 // rests reports whether no task of an admitted run has had a use for quota for a while, because the run waits for something else.
 func (p *planner) rests() bool {
-	since, isBusy := p.admittedAt(), p.Active
-	p.eachMember(func(_ *task, m *member) {
-		if isBusy = isBusy || !m.finished() && !p.awaitsResourceQuota(m); !isBusy && endOf(&m.taskRun.Status).After(since) {
-			since = endOf(&m.taskRun.Status)
+	isBusy := p.Active
+	p.eachMember(func(_ *task, m *member) { isBusy = isBusy || !m.finished() && !p.awaitsResourceQuota(m) })
+	return !isBusy && (delegates(p.Run) || len(p.Refused) > 0) && p.elapsed(p.lastProgress(), settleTime)
+}
+
+// lastProgress returns when the run was admitted, or when the state of one of its TaskRuns last changed.
+func (p *planner) lastProgress() time.Time {
+	last := p.admittedAt()
+	for i := range p.TaskRuns {
+		if changed := endOf(&p.TaskRuns[i].Status); changed.After(last) {
+			last = changed
 		}
-	})
-	return !isBusy && (delegates(p.Run) || len(p.Refused) > 0) && p.elapsed(since, settleTime)
+	}
+	return last
 }
 
 // pauseIfStuck has a run queue again that runs nothing, if it is in the way of others or its queue cannot serve its task.

@@ -12,6 +12,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/internal/elasticity"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/podset"
 )
@@ -63,6 +64,13 @@ type Plan struct {
 	AwaitedPods []AwaitedPod
 	Unscheduled []Unscheduled
 	Refused     []Refused
+	LockWaits   []LockWait
+	// LockRecord is the one that the Workload should have, or nil.
+	LockRecord *locks.Record
+	// Held says why the Workload must stay out of its queue, or is empty. It is a value of hints.HeldAnnotation.
+	Held string
+	// Boost is what to add to the Workload's priority, or nil to leave that as it is.
+	Boost *int32
 	// Move is nil if the Workload avoids the flavors that it should.
 	Move *Move
 	// Admission is what the Workload's admission should be, or nil. Nothing else in the plan depends on its being written.
@@ -119,6 +127,10 @@ func Decide(s *State) Plan {
 	p := &planner{State: s, tasks: groupTasks(s)}
 	p.checkOverdue()
 	p.observePods()
+	p.holdRun()
+	p.holdMembers()
+	p.holdForTaskLocks()
+	p.raisePriority()
 	p.sizePodSets()
 	p.forecastNewRun()
 	p.stopTasks()

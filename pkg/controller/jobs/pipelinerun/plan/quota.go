@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/kueue/fork/internal/elasticity"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	"sigs.k8s.io/kueue/pkg/workload"
 )
 
 // This file describes a run to the package taskquota, and turns its answer into writes to TaskRuns and Pods.
@@ -39,6 +40,8 @@ func (p *planner) divideQuota() {
 		p.Resize = "it was admitted just as it was resized"
 	case p.LacksFlavor && Admitted(p.Workload) && !p.over():
 		p.Resize = "one of its flavors was deleted"
+	case p.Held != "" && p.Workload != nil && workload.HasQuotaReservation(p.Workload) && !elasticity.Revoked(p.Workload):
+		p.Resize = "it is held back"
 	case mayStart && p.Reservation == tekton.RunOnly:
 		p.checkPodSets()
 		p.startUncounted()
@@ -105,7 +108,7 @@ func (p *planner) describeTasks(mayStart bool) map[kueue.PodSetReference]taskquo
 func (p *planner) nextMembers(t *task, index int) (next []taskquota.Member) {
 	for _, m := range t.members {
 		switch {
-		case !m.wantsToRun():
+		case !m.wantsToRun() || m.isHeld:
 		case m.pending():
 			if p.Resize == "" && !Stops(p.Run, t.name) {
 				next = append(next, taskquota.Member{Name: m.name, State: taskquota.Pending})

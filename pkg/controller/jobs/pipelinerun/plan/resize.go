@@ -30,12 +30,14 @@ import (
 // PodSets returns what the Workload should ask for, and decides nothing else.
 func PodSets(s *State) []kueue.PodSet { return Size(s).PodSets }
 
-// Size returns a plan that has only PodSets, Pace and Delay.
+// Size returns a plan that says only what the Workload asks for, at what priority, and whether it is held back.
 func Size(s *State) Plan {
 	p := &planner{State: s, tasks: groupTasks(s)}
 	p.sizePodSets()
 	p.forecastNewRun()
-	return Plan{PodSets: p.PodSets, Pace: p.Pace, Delay: p.Delay}
+	p.holdRun()
+	p.raisePriority()
+	return Plan{PodSets: p.PodSets, Pace: p.Pace, Delay: p.Delay, LockRecord: p.LockRecord, Held: p.Held, LockWaits: p.LockWaits, Boost: p.Boost, RecheckAfter: p.RecheckAfter}
 }
 
 // sizePodSets corrects the PodSets by what the run's Pods have shown. A Workload's PodSets only ever grow.
@@ -79,7 +81,7 @@ func (p *planner) givesQuotaBack() bool {
 // reserveReadyTask has a paused run ask for its next task, so that it comes back only when it can go on. One that may be waiting for a custom task asks for none.
 func (p *planner) reserveReadyTask() {
 	ready := func(podSet *kueue.PodSet) bool {
-		return p.tasks.get(string(podSet.Name)).count((*member).wantsToRun) > 0
+		return p.tasks.get(string(podSet.Name)).count((*member).isDue) > 0
 	}
 	if p.Reservation != tekton.AllTasks && (delegates(p.Run) || slices.ContainsFunc(taskquota.TaskPodSets(p.PodSets), func(podSet kueue.PodSet) bool { return ready(&podSet) })) {
 		sizing.ReserveLargest(p.PodSets, ready)
@@ -132,7 +134,7 @@ func (p *planner) widen(podSet *kueue.PodSet, t *task) {
 		return
 	}
 	stored := utilpodset.FindPodSetByName(taskquota.TaskPodSets(p.Workload.Spec.PodSets), podSet.Name)
-	if members = min(members, cmp.Or(p.Settings.MaxParallel[t.name], members)); stored != nil && members > stored.Count && elastic.Remaining(p.Workload, stored) == stored.Count {
+	if members = min(members, cmp.Or(p.Settings.MostPods(t.name), members)); stored != nil && members > stored.Count && elastic.Remaining(p.Workload, stored) == stored.Count {
 		podSet.Count, p.WriteCounts = members, Admitted(p.Workload)
 	}
 }
@@ -159,7 +161,9 @@ func (p *planner) checkPodSets() {
 	if len(p.PodSets) > len(current) {
 		p.Resize = fmt.Sprintf("the pipeline has gained the task %q", p.PodSets[len(current)].Name)
 	}
-	if _, hasSlot := taskquota.OwnPodSet(current).Template.Spec.Containers[0].Resources.Requests[tekton.RunResource]; p.WantsSlot && !hasSlot && p.Run.IsPending() {
+	if _, hasSlot := taskquota.OwnPodSet(current).Template.Spec.Containers[0].Resources.Requests[tekton.RunResource]; p.WantsSlot && !hasSlot && p.IsOrphan {
+		p.Resize = "its parent has ended, so it needs a slot of its own"
+	} else if p.WantsSlot && !hasSlot && p.Run.IsPending() {
 		p.Resize = fmt.Sprintf("the ClusterQueue now limits %s", tekton.RunResource)
 	}
 	if PausedByHub(p.Workload) {
@@ -170,7 +174,7 @@ func (p *planner) checkPodSets() {
 	}
 	for i := taskquota.FirstTask; i < len(current); i++ {
 		t := p.tasks.get(string(current[i].Name))
-		if t.count((*member).wantsToRun) == 0 {
+		if t.count((*member).isDue) == 0 {
 			continue
 		}
 		canTopUp := p.rules().Moves(&current[i]) && elastic.Remaining(p.Workload, &current[i]) > 0

@@ -101,7 +101,7 @@ func (p *planner) startUncounted() {
 	})
 	p.eachMember(func(t *task, m *member) {
 		switch limit := cmp.Or(p.Settings.MaxParallel[t.name], math.MaxInt32); {
-		case !m.wantsToRun() || p.Run.IsCancelled():
+		case !m.wantsToRun() || m.isHeld || p.Run.IsCancelled():
 		case m.pending():
 			if t.name != "" && p.Resize == "" && !Stops(p.Run, t.name) && released[t] < limit {
 				released[t]++

@@ -13,9 +13,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/forecast"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
@@ -69,6 +71,17 @@ type State struct {
 	LimitRanges []corev1.LimitRange
 	Untrimmable sets.Set[types.UID]
 
+	// Locks is nil if the run has none. Decide needs it with the grants that LockVerdict came with.
+	Locks       *locks.Record
+	LockVerdict locks.Verdict
+	// MemberLocks has what UnnamedLocks returned, with the names completed.
+	MemberLocks map[string]locks.Limits
+	// Paused says that the run's owner wants no further task to start for now.
+	Paused bool
+	// IsOrphan says that the run names a parent which is not running.
+	IsOrphan bool
+	Ageing   *configapi.PipelineRunAgeing
+
 	// EndDueSince is since when EndIsDue has been true, or zero.
 	EndDueSince time.Time
 	// Refusals has the TaskRuns whose last release or cancel was refused.
@@ -117,6 +130,8 @@ type member struct {
 	pods, live, gated []*corev1.Pod
 	// hasTopUp is set only if a ResourceQuota has refused its Pod, and says that its task has one.
 	hasTopUp bool
+	// isHeld says that it must start no Pod now, and awaitsLock that a lock is the reason.
+	isHeld, awaitsLock bool
 }
 
 // wantsToRun reports whether Tekton would run a Pod for the member, now or on a retry.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
@@ -14,6 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/kmap"
 	"knative.dev/pkg/kmeta"
+
+	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
+	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 )
 
 // maxNesting stops Pipelines that refer to each other.
@@ -52,7 +57,12 @@ func (r *Resolver) Inline(ctx context.Context) (*tektonv1.PipelineRun, error) {
 	if ref != nil {
 		metadata := inherited(&found.ObjectMeta)
 		run.Labels = kmap.Union(metadata.Labels, run.Labels, map[string]string{pipeline.PipelineLabelKey: found.Name})
-		run.Annotations = kmap.Union(metadata.Annotations, run.Annotations)
+		// The hub applies the Pipeline's other settings itself.
+		forWorker := utilmaps.FilterKeys(found.Annotations, []string{tekton.MaxParallelAnnotation, tekton.InterruptibleTasksAnnotation})
+		if own, errs := settings.Parse(forWorker); len(errs)+len(own.CheckTasks(slices.Concat(found.Spec.Tasks, found.Spec.Finally))) > 0 {
+			forWorker = nil
+		}
+		run.Annotations = kmap.Union(metadata.Annotations, forWorker, run.Annotations)
 		// Without this, Tekton overwrites the label with the run's name.
 		run.GenerateName = found.Name + "-"
 	}

@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 )
 
 // strayRefusals is how many resolvers come with Tekton. Each takes up every open request when it wins its lease,
@@ -38,7 +39,11 @@ type remote struct {
 }
 
 func (r *Resolver) remoteTask(task *tektonv1.PipelineTask) remote {
-	return remote{resolver: task.TaskRef.Resolver, base: kmeta.ChildName(r.Run.Name, "-"+task.Name), params: task.TaskRef.Params}
+	ref := remote{resolver: task.TaskRef.Resolver, base: kmeta.ChildName(r.Run.Name, "-"+task.Name), params: task.TaskRef.Params}
+	if lonetask.Is(r.Run) {
+		ref.base = r.Run.Name
+	}
+	return ref
 }
 
 func (r *Resolver) newRequest(ctx context.Context, ref remote) (*resolutionv1beta1.ResolutionRequest, error) {
@@ -49,7 +54,7 @@ func (r *Resolver) newRequest(ctx context.Context, ref remote) (*resolutionv1bet
 	}
 	// Not a controller reference: an event on a controlled object wakes the run in Tekton, whoever manages it.
 	owner := metav1.OwnerReference{
-		APIVersion: tektonv1.SchemeGroupVersion.String(), Kind: pipeline.PipelineRunControllerName, Name: r.Run.Name, UID: r.Run.UID,
+		APIVersion: tektonv1.SchemeGroupVersion.String(), Kind: cmp.Or(r.Run.Kind, pipeline.PipelineRunControllerName), Name: r.Run.Name, UID: r.Run.UID,
 	}
 	request := resource.CreateResolutionRequest(ctx, common.ResolverName(ref.resolver), name, namespace, ref.params, owner)
 	request.Spec = spec

@@ -35,8 +35,9 @@ type Resolver struct {
 	// StandIn, if set, answers in place of Tekton's resolvers.
 	StandIn func(ctx context.Context, resolver tektonv1.ResolverName, params tektonv1.Params, into any) error
 
-	// PipelineAnnotations is set by Pipeline.
-	PipelineAnnotations map[string]string
+	// These are set by Pipeline.
+	PipelineLabels, PipelineAnnotations map[string]string
+	known                               *variables
 }
 
 // Turn is a run's place in the line at Tekton's resolvers.
@@ -57,11 +58,12 @@ func (r *Resolver) Pipeline(ctx context.Context) ([]sizing.Task, error) {
 	if err != nil {
 		return nil, describe(err, tektonv1.PipelineRunReasonCouldntGetPipeline, "pipelineRef")
 	}
-	r.PipelineAnnotations = pipeline.Annotations
+	r.PipelineLabels, r.PipelineAnnotations = pipeline.Labels, pipeline.Annotations
 	spec, vars := &pipeline.Spec, runVariables(r.Run, pipeline.Name)
 	if err := vars.addDefaults(spec.Params, r.Run.Spec.Params); err != nil {
 		return nil, &Error{Reason: tektonv1.PipelineRunReasonFailedValidation, Permanent: true, Message: err.Error()}
 	}
+	r.known = vars
 	var tasks []sizing.Task
 	for i, task := range slices.Concat(spec.Tasks, spec.Finally) {
 		tasks = append(tasks, sizing.Task{PipelineTask: vars.applyToTask(task), Finally: i >= len(spec.Tasks)})
@@ -120,7 +122,7 @@ func (r *Resolver) startTask(ctx context.Context, task *sizing.Task) error {
 		return nil
 	case task.TaskRef.Resolver == "":
 		var found tektonv1.Task
-		task.Spec = &found.Spec
+		task.Spec, task.Definition = &found.Spec, &found.ObjectMeta
 		return r.local(ctx, "Task", task.TaskRef.Name, &found)
 	}
 	return r.submit(ctx, r.remoteTask(task.PipelineTask))
@@ -131,7 +133,7 @@ func (r *Resolver) finishTask(ctx context.Context, task *sizing.Task) error {
 		return nil
 	}
 	var found tektonv1.Task
-	task.Spec = &found.Spec
+	task.Spec, task.Definition = &found.Spec, &found.ObjectMeta
 	return r.fetch(ctx, r.remoteTask(task.PipelineTask), &found)
 }
 

@@ -2,6 +2,8 @@
 package settings
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -16,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 )
 
 var annotationsPath = field.NewPath("metadata", "annotations")
@@ -26,6 +29,13 @@ type Settings struct {
 	Requests corev1.ResourceList
 	// MaxParallel caps the count of matrix tasks, by name.
 	MaxParallel map[string]int32
+	// MaxPods caps the Pods of all tasks together, unless it is 0.
+	MaxPods int32
+	// The names of Locks and the key Supersede may have variables.
+	Locks       locks.Limits
+	Supersede   string
+	WhenStarted tekton.WhenStarted
+	Parent      string
 	// Reservation and StepRequests are empty if the run names none.
 	Reservation  tekton.Reservation
 	StepRequests tekton.StepRequests
@@ -40,17 +50,19 @@ func (s *Settings) Interrupts(task string) bool {
 	return s.AllInterruptible || slices.Contains(s.Interruptible, task)
 }
 
+// MostPods returns how many Pods of the task may run at once, or 0 for any number.
+func (s *Settings) MostPods(task string) int32 {
+	own := cmp.Or(s.MaxParallel[task], s.MaxPods)
+	return min(own, cmp.Or(s.MaxPods, own))
+}
+
 // Owns reports whether Parse reads the annotation.
 func Owns(key string) bool { return parserFor(key) != nil }
 
-// Misplaced warns of each label that Parse would read if it were an annotation. That is an easy slip, since the queue is a label.
-func Misplaced(labels map[string]string) (warnings []string) {
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		if Owns(key) {
-			warnings = append(warnings, key+" has no effect as a label; put it in metadata.annotations")
-		}
-	}
-	return warnings
+// IsPaused reports whether the annotations pause the run.
+func IsPaused(annotations map[string]string) bool {
+	paused, _ := parseBool(strings.TrimSpace(annotations[tekton.PausedAnnotation]))
+	return paused
 }
 
 // Parse returns the valid settings, and an error for each annotation that is not valid.
@@ -79,6 +91,16 @@ func parserFor(key string) func(s *Settings, key, value string) error {
 		return (*Settings).parseInterruptible
 	case key == tekton.TimeoutExcludesWaitAnnotation:
 		return (*Settings).parseTimeoutExcludesWait
+	case key == tekton.LockAnnotation:
+		return (*Settings).parseLocks
+	case key == tekton.SupersedeAnnotation:
+		return (*Settings).parseSupersede
+	case key == tekton.SupersedeStartedAnnotation:
+		return (*Settings).parseWhenStarted
+	case key == tekton.ParentRunAnnotation:
+		return (*Settings).parseParent
+	case key == tekton.PausedAnnotation:
+		return (*Settings).checkPaused
 	case strings.HasPrefix(key, tekton.RequestsAnnotationPrefix):
 		return (*Settings).parseRequest
 	}
@@ -98,18 +120,23 @@ func (s *Settings) parseStepRequests(_, value string) (err error) {
 func (s *Settings) parseMaxParallel(_, value string) error {
 	limits := map[string]int32{}
 	for _, entry := range splitList(value) {
-		task, number, _ := strings.Cut(entry, "=")
-		task = strings.TrimSpace(task)
-		limit, err := strconv.ParseInt(strings.TrimSpace(number), 10, 32)
-		if err != nil || limit < 1 || len(validation.IsDNS1123Label(task)) > 0 {
-			return fmt.Errorf("%q must be a task name and a count of at least 1, as in \"build=4,test=2\"", entry)
+		task, number, isForTask := strings.Cut(entry, "=")
+		if task = strings.TrimSpace(task); !isForTask {
+			task, number = "", entry
 		}
-		if _, repeated := limits[task]; repeated {
+		limit, err := strconv.ParseInt(strings.TrimSpace(number), 10, 32)
+		if err != nil || limit < 1 || isForTask && len(validation.IsDNS1123Label(task)) > 0 {
+			return fmt.Errorf("%q must be a count of at least 1 for the whole run, or a task name and a count, as in \"6,build=4\"", entry)
+		}
+		if _, repeated := limits[task]; repeated && !isForTask {
+			return errors.New("has two counts for the whole run; keep one")
+		} else if repeated {
 			return fmt.Errorf("names the task %q twice; keep one entry", task)
 		}
 		limits[task] = int32(limit)
 	}
-	s.MaxParallel = limits
+	s.MaxPods, s.MaxParallel = limits[""], limits
+	delete(limits, "")
 	return nil
 }
 
@@ -126,14 +153,46 @@ func (s *Settings) parseInterruptible(_, value string) error {
 	return nil
 }
 
-func (s *Settings) parseTimeoutExcludesWait(_, value string) error {
-	switch strings.ToLower(value) {
-	case "false":
-	case "true":
-		s.TimeoutExcludesWait = true
-	default:
-		return fmt.Errorf("must be %q or %q", "true", "false")
+func (s *Settings) parseTimeoutExcludesWait(_, value string) (err error) {
+	s.TimeoutExcludesWait, err = parseBool(value)
+	return err
+}
+
+func (*Settings) checkPaused(_, value string) error {
+	_, err := parseBool(value)
+	return err
+}
+
+func parseBool(value string) (bool, error) {
+	if value = strings.ToLower(value); value != "true" && value != "false" {
+		return false, fmt.Errorf("must be %q or %q", "true", "false")
 	}
+	return value == "true", nil
+}
+
+func (s *Settings) parseLocks(_, value string) (err error) {
+	s.Locks, err = locks.Parse(value)
+	return err
+}
+
+func (s *Settings) parseSupersede(_, value string) error {
+	if value == "" || len(value) > locks.MaxNameLength {
+		return fmt.Errorf("must be a key of 1 to %d characters, such as \"build-$(params.branch)\"", locks.MaxNameLength)
+	}
+	s.Supersede = value
+	return nil
+}
+
+func (s *Settings) parseWhenStarted(_, value string) (err error) {
+	s.WhenStarted, err = tekton.ParseWhenStarted(value)
+	return err
+}
+
+func (s *Settings) parseParent(_, value string) error {
+	if value = strings.ToLower(value); len(validation.IsDNS1123Subdomain(value)) > 0 {
+		return errors.New("must be the name of a PipelineRun in this namespace; a task has that of its own run in $(context.pipelineRun.name)")
+	}
+	s.Parent = value
 	return nil
 }
 

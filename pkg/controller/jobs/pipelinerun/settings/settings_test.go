@@ -8,6 +8,7 @@ import (
 
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 )
 
@@ -25,20 +26,27 @@ func TestParse(t *testing.T) {
 			key: tekton.MaxParallelAnnotation, value: "Build = 4,\r\n test=2\r\nlint=1,",
 			want: Settings{MaxParallel: map[string]int32{"build": 4, "test": 2, "lint": 1}},
 		},
-		"max-parallel of zero":       {key: tekton.MaxParallelAnnotation, value: "a=0", wantErr: "at least 1"},
-		"max-parallel with no task":  {key: tekton.MaxParallelAnnotation, value: "4", wantErr: "a task name and a count"},
-		"max-parallel that wraps":    {key: tekton.MaxParallelAnnotation, value: "a=4294967297", wantErr: "a task name and a count"},
-		"max-parallel with a repeat": {key: tekton.MaxParallelAnnotation, value: "a=1,A=2", wantErr: "twice"},
-		"interruptible tasks":        {key: tekton.InterruptibleTasksAnnotation, value: "a, B", want: Settings{Interruptible: []string{"a", "b"}}},
-		"every task interruptible":   {key: tekton.InterruptibleTasksAnnotation, value: " * ", want: Settings{AllInterruptible: true}},
-		"a star among names":         {key: tekton.InterruptibleTasksAnnotation, value: "a,*", wantErr: "not a task name"},
-		"timeout-excludes-wait":      {key: tekton.TimeoutExcludesWaitAnnotation, value: "True", want: Settings{TimeoutExcludesWait: true}},
-		"not a boolean":              {key: tekton.TimeoutExcludesWaitAnnotation, value: "1", wantErr: `"true" or "false"`},
-		"a request":                  {key: cpu, value: " 500m ", want: Settings{Requests: testingrun.Resources("cpu=500m")}},
-		"a negative request":         {key: cpu, value: "-1", wantErr: "not negative"},
-		"a request that would hang":  {key: cpu, value: "1e-999999999", wantErr: "must be a quantity"},
-		"a request for pods":         {key: tekton.RequestsAnnotationPrefix + "pods", value: "1", wantErr: "other than"},
-		"a request for nothing":      {key: tekton.RequestsAnnotationPrefix, value: "1", wantErr: "must end in a resource name"},
+		"max-parallel of zero":              {key: tekton.MaxParallelAnnotation, value: "a=0", wantErr: "at least 1"},
+		"max-parallel for the run":          {key: tekton.MaxParallelAnnotation, value: " 4, a=2", want: Settings{MaxPods: 4, MaxParallel: map[string]int32{"a": 2}}},
+		"max-parallel with no task":         {key: tekton.MaxParallelAnnotation, value: "=4", wantErr: "a task name and a count"},
+		"max-parallel with two totals":      {key: tekton.MaxParallelAnnotation, value: "4,5", wantErr: "keep one"},
+		"locks":                             {key: tekton.LockAnnotation, value: "prod, db=2\r\n", want: Settings{Locks: locks.Limits{"prod": 1, "db": 2}}},
+		"an empty supersede key":            {key: tekton.SupersedeAnnotation, value: " ", wantErr: "such as"},
+		"what becomes of started runs":      {key: tekton.SupersedeStartedAnnotation, value: " finish", want: Settings{WhenStarted: tekton.Finish}},
+		"a parent in another namespace":     {key: tekton.ParentRunAnnotation, value: "other/run", wantErr: "in this namespace"},
+		"a pause that is not true or false": {key: tekton.PausedAnnotation, value: "yes", wantErr: "must be"},
+		"max-parallel that wraps":           {key: tekton.MaxParallelAnnotation, value: "a=4294967297", wantErr: "a task name and a count"},
+		"max-parallel with a repeat":        {key: tekton.MaxParallelAnnotation, value: "a=1,A=2", wantErr: "twice"},
+		"interruptible tasks":               {key: tekton.InterruptibleTasksAnnotation, value: "a, B", want: Settings{Interruptible: []string{"a", "b"}}},
+		"every task interruptible":          {key: tekton.InterruptibleTasksAnnotation, value: " * ", want: Settings{AllInterruptible: true}},
+		"a star among names":                {key: tekton.InterruptibleTasksAnnotation, value: "a,*", wantErr: "not a task name"},
+		"timeout-excludes-wait":             {key: tekton.TimeoutExcludesWaitAnnotation, value: "True", want: Settings{TimeoutExcludesWait: true}},
+		"not a boolean":                     {key: tekton.TimeoutExcludesWaitAnnotation, value: "1", wantErr: `"true" or "false"`},
+		"a request":                         {key: cpu, value: " 500m ", want: Settings{Requests: testingrun.Resources("cpu=500m")}},
+		"a negative request":                {key: cpu, value: "-1", wantErr: "not negative"},
+		"a request that would hang":         {key: cpu, value: "1e-999999999", wantErr: "must be a quantity"},
+		"a request for pods":                {key: tekton.RequestsAnnotationPrefix + "pods", value: "1", wantErr: "other than"},
+		"a request for nothing":             {key: tekton.RequestsAnnotationPrefix, value: "1", wantErr: "must end in a resource name"},
 	}
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {

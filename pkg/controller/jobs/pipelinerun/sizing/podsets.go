@@ -8,6 +8,8 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"knative.dev/pkg/kmap"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
@@ -15,6 +17,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	utilcmp "sigs.k8s.io/kueue/pkg/util/cmp"
+	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
 )
 
 // The layout of a run's Workload. Stored Workloads depend on it.
@@ -41,6 +44,24 @@ type Task struct {
 	// Spec is nil for a task that has no Pod of the run's: a CustomRun or a child pipeline.
 	Spec    *tektonv1.TaskSpec
 	Finally bool
+	// Definition is the metadata of the Task that it refers to, or nil.
+	Definition *metav1.ObjectMeta
+}
+
+// Annotations returns those of ours that the task has. The run's taskRunSpecs come before the task's own.
+func (t *Task) Annotations(run *tektonv1.PipelineRun) map[string]string {
+	var own, overrides map[string]string
+	if t.Definition != nil {
+		own = t.Definition.Annotations
+	} else if t.TaskSpec != nil {
+		own = t.TaskSpec.Metadata.Annotations
+	}
+	for _, spec := range run.Spec.TaskRunSpecs {
+		if spec.PipelineTaskName == t.Name && spec.Metadata != nil {
+			overrides = spec.Metadata.Annotations
+		}
+	}
+	return settings.Heeded(settings.OnTask, kmap.Union(own, overrides))
 }
 
 // CheckTaskCount refuses a pipeline that does not fit a Workload.
@@ -75,7 +96,11 @@ func PodSets(run *tektonv1.PipelineRun, tasks []Task, s *settings.Settings, env 
 			if requests, err = TaskRequests(task.Spec, &overrides, env); err != nil {
 				return nil, fmt.Errorf("task %q: %w", task.Name, err)
 			}
-			count = podCount(task.PipelineTask, s.MaxParallel[task.Name])
+			// Sizing reports what is wrong with these.
+			if annotated, _ := settings.Parse(task.Annotations(run)); len(annotated.Requests) > 0 {
+				requests = utilresource.MergeResourceListKeepSum(requests, annotated.Requests)
+			}
+			count = podCount(task.PipelineTask, s.MostPods(task.Name))
 		}
 		podSet := newPodSet(task.Name, count, overrides.PodTemplate, task.Spec != nil && assistants.sharesNodeWith(task.PipelineTask))
 		podSet.Template.Spec.Containers = []corev1.Container{container(taskContainer, requests)}

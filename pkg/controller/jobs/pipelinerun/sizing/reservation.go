@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
-	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
 )
 
 // RunOnlyPodSets returns the one PodSet of a run whose Pods are not counted.
@@ -53,9 +52,9 @@ func Reserve(podSets []kueue.PodSet, tasks []Task, reservation tekton.Reservatio
 	})
 }
 
-// IsOrdinary reports whether a task asks for no GPU or other extended resource. Only such a task is reserved for.
+// IsOrdinary reports whether a task asks for no GPU, licence or other scarce resource. Only such a task is reserved for.
 func IsOrdinary(podSet *kueue.PodSet) bool {
-	return !slices.ContainsFunc(slices.Collect(maps.Keys(Requests(podSet))), utilresource.IsExtendedResourceName)
+	return !slices.ContainsFunc(slices.Collect(maps.Keys(Requests(podSet))), func(name corev1.ResourceName) bool { return !taskquota.IsCommon(name) })
 }
 
 // ReserveLargest makes admission ask for one Pod of the largest eligible task, and for no other task.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/podset"
 	"sigs.k8s.io/kueue/pkg/util/api"
@@ -42,7 +42,7 @@ func ungate(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, pod
 		utilmaps.Copy(&pod.Labels, placement.Labels)
 		utilmaps.Copy(&pod.Annotations, placement.Annotations)
 		// The Pods of a deleted run are found by this label, which taskRunSpecs can override.
-		metav1.SetMetaDataLabel(&pod.ObjectMeta, pipeline.PipelineRunUIDLabelKey, string(run.UID))
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, runs.UIDLabel(runs.KindOf(run).Kind), string(run.UID))
 		err := podset.Merge(ctrl.LoggerFrom(ctx), &pod.ObjectMeta, &pod.Spec, podset.PodSetInfo{NodeSelector: placement.NodeSelector, Tolerations: placement.Tolerations})
 		return utilpod.Ungate(pod, tekton.SchedulingGate), err
 	})

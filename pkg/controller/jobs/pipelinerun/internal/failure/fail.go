@@ -3,6 +3,7 @@ package failure
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/pkg/util/api"
@@ -26,6 +28,9 @@ import (
 
 // Fail records a failure for a Finisher, and releases the run if it is Pending. It succeeds once for each run.
 func Fail(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refused *Refusal) error {
+	if lonetask.Is(run) {
+		return failTaskRun(ctx, c, run, refused)
+	}
 	// Nobody else writes the status of a hub's run.
 	if dispatch.IsRemote(run) && !run.IsPending() {
 		return markFailed(ctx, c, run, refused)
@@ -56,6 +61,15 @@ func Fail(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refus
 		released.DeepCopyInto(run)
 	}
 	return err
+}
+
+// failTaskRun needs no record: if Tekton overwrites the failure, the TaskRun is still held, and is refused again.
+func failTaskRun(ctx context.Context, c client.Client, run *tektonv1.PipelineRun, refused *Refusal) error {
+	taskRun := &tektonv1.TaskRun{ObjectMeta: run.ObjectMeta}
+	return clientutil.PatchStatus(ctx, c, taskRun, func() (bool, error) {
+		taskRun.Status.MarkResourceFailed(tektonv1.TaskRunReason(refused.Reason), errors.New(api.TruncateConditionMessage(refused.Message)))
+		return true, nil
+	})
 }
 
 const standIn = "kueue-refused"

@@ -33,6 +33,8 @@ const (
 	ConfigurationName = "zz-kueue-pipelinerun"
 	// activeAnnotation tells the policies that a manager will see to the runs that they hold.
 	activeAnnotation = "kueue.x-k8s.io/checks-runs"
+	// taskRunsAnnotation tells them the same about TaskRuns that no PipelineRun owns.
+	taskRunsAnnotation = "kueue.x-k8s.io/checks-taskruns"
 	// namedRunWebhook is in Kueue's configuration, where Kueue or cert-manager maintains the CA bundle.
 	namedRunWebhook = "mpipelinerun-named.kb.io"
 )
@@ -51,6 +53,7 @@ type Scope struct {
 	// Namespaces may be nil, for all.
 	Namespaces       labels.Selector
 	WithoutQueueName bool
+	TaskRuns         bool
 	// off says that the framework is not enabled.
 	off bool
 }
@@ -107,6 +110,9 @@ func (r *reconciler) Reconcile(ctx context.Context, own *admissionv1.MutatingWeb
 		if metav1.SetMetaDataAnnotation(&own.ObjectMeta, activeAnnotation, "true"); r.scope.off {
 			delete(own.Annotations, activeAnnotation)
 			own.Webhooks = slices.DeleteFunc(own.Webhooks, func(webhook admissionv1.MutatingWebhook) bool { return webhook.Name == unnamed[namedRunWebhook].name })
+		}
+		if metav1.SetMetaDataAnnotation(&own.ObjectMeta, taskRunsAnnotation, "true"); !r.scope.TaskRuns {
+			delete(own.Annotations, taskRunsAnnotation)
 		}
 		return !equality.Semantic.DeepEqual(before, own), nil
 	})

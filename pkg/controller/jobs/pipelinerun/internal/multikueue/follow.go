@@ -172,6 +172,9 @@ func (f *following) take(ctx context.Context, step dispatch.Step) (time.Duration
 	case dispatch.Sync:
 		return 0, f.sync(ctx)
 	case dispatch.Evict:
+		if hints.IsHeld(f.Workload) {
+			return 0, f.setCheck(ctx, kueue.CheckStateRetry, "The run is paused", nil)
+		}
 		return 0, f.setCheck(ctx, kueue.CheckStateRetry, fmt.Sprintf("The run left worker %s", cluster), nil)
 	case dispatch.Unplace:
 		if err := setStatus(ctx, f.client, f.Run, dispatch.Pending("", "Waiting for a worker")); err != nil {

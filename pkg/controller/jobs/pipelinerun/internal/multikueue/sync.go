@@ -93,7 +93,7 @@ func (f *following) sync(ctx context.Context) error {
 	return errors.Join(f.syncSecrets(ctx, f.Remote), f.forward(ctx), setStatus(ctx, f.client, f.Run, dispatch.Mirror(&f.State)), f.resume(ctx))
 }
 
-// forward gives the copy the hub's cancellation, priority class and pause.
+// forward gives the copy the hub's cancellation, priority and pause.
 func (f *following) forward(ctx context.Context) (err error) {
 	if f.Remote.IsDone() {
 		return nil
@@ -115,7 +115,8 @@ func (f *following) forward(ctx context.Context) (err error) {
 	if f.Pauses() {
 		paused = "true"
 	}
-	return errors.Join(err, runs.Annotate(ctx, f.worker, f.RemoteWorkload, tekton.PausedByHubAnnotation, paused))
+	return errors.Join(err, runs.Annotate(ctx, f.worker, f.RemoteWorkload, tekton.PausedByHubAnnotation, paused),
+		runs.Annotate(ctx, f.worker, f.RemoteWorkload, constants.PriorityBoostAnnotationKey, f.Workload.Annotations[constants.PriorityBoostAnnotationKey]))
 }
 
 // resume passes the check of a Workload that has quota on the hub again. Its worker is the one that has its progress.

@@ -3,6 +3,7 @@ package observe
 import (
 	"context"
 	"errors"
+	"maps"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -19,8 +20,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
 )
 
@@ -46,6 +49,14 @@ func indexByOwner(kind string) client.IndexerFunc {
 		}
 		return nil
 	}
+}
+
+// indexTaskRun returns the name in the key of the TaskRun's run. One that no PipelineRun owns is its own run.
+func indexTaskRun(taskRun client.Object) []string {
+	if lonetask.IsLone(taskRun) {
+		return []string{runs.Key("", lonetask.GVK.Kind, taskRun.GetName()).Name}
+	}
+	return indexByOwner(runs.GVK.Kind)(taskRun)
 }
 
 func indexAssistant(pod client.Object) []string {
@@ -77,7 +88,7 @@ func NewTektonCache(mgr ctrl.Manager) (cache.Cache, error) {
 	}
 	// The cache has not started, so these calls do not block.
 	ctx := context.Background()
-	if err := tektonCache.IndexField(ctx, &tektonv1.TaskRun{}, taskRunsByRun, indexByOwner(runs.GVK.Kind)); err != nil {
+	if err := tektonCache.IndexField(ctx, &tektonv1.TaskRun{}, taskRunsByRun, indexTaskRun); err != nil {
 		return nil, err
 	}
 	for _, definition := range []client.Object{&tektonv1.Pipeline{}, &tektonv1.Task{}} {
@@ -101,9 +112,21 @@ func (onEveryReplica) NeedLeaderElection() bool { return false }
 
 // slim drops what is never read. So an object from this cache must only ever be patched, never updated.
 func slim(object any) (any, error) {
-	if object, ok := object.(client.Object); ok {
+	switch object := object.(type) {
+	case *tektonv1.Pipeline, *tektonv1.Task:
+		definition := object.(client.Object)
+		definition.SetManagedFields(nil)
+		for _, keys := range []map[string]string{definition.GetLabels(), definition.GetAnnotations()} {
+			maps.DeleteFunc(keys, func(key, _ string) bool { return !settings.IsNearlyKueues(key) })
+		}
+	case client.Object:
 		object.SetManagedFields(nil)
-		object.SetAnnotations(utilmaps.FilterKeys(object.GetAnnotations(), []string{tekton.SecondTryAnnotation, tekton.StepRequestsAnnotation}))
+		// It is sized from its own spec.
+		if taskRun, ok := object.(*tektonv1.TaskRun); ok && lonetask.IsLone(taskRun) {
+			taskRun.Status.TaskSpec = nil
+			return taskRun, nil
+		}
+		object.SetAnnotations(utilmaps.FilterKeys(object.GetAnnotations(), []string{tekton.SecondTryAnnotation}))
 		object.SetLabels(utilmaps.FilterKeys(object.GetLabels(), []string{
 			tekton.HoldTasksLabel, pipeline.PipelineTaskLabelKey, plan.ManagedByLabel, common.LabelKeyResolverType,
 		}))

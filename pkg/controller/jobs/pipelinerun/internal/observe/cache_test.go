@@ -17,6 +17,7 @@ func TestSlimDropsBulkyFieldsOfTaskRuns(t *testing.T) {
 	spec := &tektonv1.TaskSpec{Steps: []tektonv1.Step{{Script: bulk}}}
 	taskRun := testingrun.MakeTaskRun("run-a", "a").Held().Done().Started(time.Now(), time.Minute).Obj()
 	taskRun.Labels["other"], taskRun.Annotations = bulk, map[string]string{"other": bulk}
+	taskRun.OwnerReferences = []metav1.OwnerReference{{Kind: "PipelineRun", Name: "run", Controller: new(true)}}
 	taskRun.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: bulk}}
 	taskRun.Spec.TaskSpec, taskRun.Spec.Params = spec, tektonv1.Params{testingrun.Param("x", bulk)}
 	taskRun.Status.TaskSpec, taskRun.Status.Steps, taskRun.Status.Conditions[0].Message = spec, []tektonv1.StepState{{Name: bulk}}, bulk

@@ -13,6 +13,8 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sigs.k8s.io/kueue/fork/apis/hints"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/pkg/workload"
@@ -24,7 +26,8 @@ import (
 
 // ProbeFrozen finds out with a dry run, whenever a run fails to start or has held quota for a while with no Pod. It returns when to look again, or 0.
 func (o *Observer) ProbeFrozen(ctx context.Context, s *plan.State, m *Memory, isFailing bool) time.Duration {
-	onHold := s.Workload != nil && workload.IsOnHold(s.Workload)
+	// A run that is held back for a pause or a lock is not probed until it queues again.
+	onHold := s.Workload != nil && workload.IsOnHold(s.Workload) && !hints.IsHeld(s.Workload)
 	if plan.Over(s.Run) || !onHold && !plan.HoldsQuotaForNoPod(s) {
 		m.Frozen, m.probeAt = "", time.Time{}
 		return 0
@@ -53,7 +56,10 @@ func awaitsOtherController(run *tektonv1.PipelineRun) string {
 // probeStatusWrites returns the first refusal, or "".
 func (o *Observer) probeStatusWrites(ctx context.Context, s *plan.State, m *Memory) string {
 	named := func(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: s.Run.Namespace, Name: name} }
-	objects := []client.Object{&tektonv1.PipelineRun{ObjectMeta: named(s.Run.Name)}}
+	var objects []client.Object
+	if !lonetask.Is(s.Run) {
+		objects = append(objects, &tektonv1.PipelineRun{ObjectMeta: named(s.Run.Name)})
+	}
 	for i := range s.TaskRuns {
 		taskRun := &s.TaskRuns[i]
 		if _, refused := m.Refusals[taskRun.UID]; !taskRun.IsDone() && (refused || !taskRun.IsPending()) {

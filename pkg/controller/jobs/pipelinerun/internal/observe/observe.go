@@ -11,6 +11,7 @@ import (
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -22,12 +23,14 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/forecast"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/expectations"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/history"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/scheduler/claims/demand"
@@ -54,8 +57,10 @@ type Observer struct {
 
 // Memory has what the cluster's objects do not show about one run. A restart may lose all of it.
 type Memory struct {
-	Unseen  *expectations.Writes
-	IsChild bool
+	Unseen *expectations.Writes
+	Family
+	// StrictFIFO is the strategy of the run's ClusterQueue.
+	StrictFIFO bool
 	// Queue names the run's ClusterQueue, if that exists.
 	Queue string
 	// Refusals has the TaskRuns whose last release or cancel was refused.
@@ -85,7 +90,8 @@ func (o *Observer) State(ctx context.Context, run *tektonv1.PipelineRun, wl *kue
 		Now: o.Clock.Now(), Run: run, Workload: wl, DrainTimeout: o.Policy.DrainTimeout, Untrimmable: m.Untrimmable,
 		DefaultTaskRequests: ptr.Deref(o.Policy.DefaultTaskRequests, nil), ShortestFirst: o.Policy.IsShortestFirst(),
 		UnschedulableTimeout: ptr.Deref(o.Policy.UnschedulableTimeout, metav1.Duration{Duration: tekton.DefaultUnschedulableTimeout}).Duration,
-		KeepsQuota:           !features.Enabled(features.ReclaimablePods), NoPartialAdmission: !features.Enabled(features.PartialAdmission),
+		Locks:                locks.RecordOf(wl), Ageing: o.Policy.Ageing, Paused: o.isPaused(ctx, run), IsOrphan: m.Disowned != "",
+		KeepsQuota: !features.Enabled(features.ReclaimablePods), NoPartialAdmission: !features.Enabled(features.PartialAdmission),
 	}
 	if plan.EndIsDue(run, s.Now) {
 		s.EndDueSince = cmp.Or(m.endDueSince, s.Now)
@@ -155,6 +161,20 @@ func (o *Observer) limitRanges(ctx context.Context, namespace string) ([]corev1.
 	return list.Items, err
 }
 
+// NameLocks completes the names of locks that come from a result or a matrix. The cache does not have a TaskRun's params.
+func (o *Observer) NameLocks(ctx context.Context, s *plan.State) error {
+	s.MemberLocks = map[string]locks.Limits{}
+	for name, limits := range plan.UnnamedLocks(s) {
+		var taskRun tektonv1.TaskRun
+		if err := o.API.Get(ctx, client.ObjectKey{Namespace: s.Run.Namespace, Name: name}, &taskRun); err == nil {
+			s.MemberLocks[name] = limits.Expand(func(lock string) string { return resolve.ExpandParams(taskRun.Spec.Params, lock) })
+		} else if !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	return nil
+}
+
 // Placements returns where the Pods of each PodSet go. It is apart from State because it may fail for good, as when
 // a flavor was deleted, and the run must still give its quota back.
 func (o *Observer) Placements(ctx context.Context, s *plan.State) ([]podset.PodSetInfo, error) {
@@ -172,10 +192,12 @@ func (o *Observer) Placements(ctx context.Context, s *plan.State) ([]podset.PodS
 
 func (o *Observer) taskRunsOf(ctx context.Context, run *tektonv1.PipelineRun, m *Memory) ([]tektonv1.TaskRun, error) {
 	var list tektonv1.TaskRunList
-	if err := o.Tekton.List(ctx, &list, client.InNamespace(run.Namespace), client.MatchingFields{taskRunsByRun: run.Name}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := o.Tekton.List(ctx, &list, client.InNamespace(run.Namespace), client.MatchingFields{taskRunsByRun: runs.KeyOf(run).Name}, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
-	taskRuns := slices.DeleteFunc(list.Items, func(taskRun tektonv1.TaskRun) bool { return !metav1.IsControlledBy(&taskRun, run) })
+	taskRuns := slices.DeleteFunc(list.Items, func(taskRun tektonv1.TaskRun) bool {
+		return taskRun.UID != run.UID && !metav1.IsControlledBy(&taskRun, run)
+	})
 	m.Unseen.CorrectTaskRuns(taskRuns)
 	return taskRuns, nil
 }
@@ -194,7 +216,7 @@ func (o *Observer) observePods(ctx context.Context, s *plan.State, m *Memory) er
 		s.TaskPods = append(s.TaskPods, pods...)
 	}
 	var err error
-	if s.Assistants, err = ListPods(ctx, o.Client, s.Run.Namespace, assistantsByRun, s.Run.Name); err != nil {
+	if s.Assistants, err = ListPods(ctx, o.Client, s.Run.Namespace, assistantsByRun, runs.KeyOf(s.Run).Name); err != nil {
 		return err
 	}
 	return m.Unseen.CorrectPods(func(cached *corev1.Pod) (*corev1.Pod, error) {

@@ -9,6 +9,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/elasticity"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
@@ -23,9 +24,9 @@ func (o *Observer) observeQueue(ctx context.Context, s *plan.State, m *Memory) e
 	if err != nil {
 		return err
 	}
-	m.Queue = queue.Name
+	m.Queue, m.StrictFIFO = queue.Name, queue.Spec.QueueingStrategy == kueue.StrictFIFO
 	// A child run could wait for ever for the slot of its parent.
-	s.WantsSlot = diagnosis.Covers(queue, tekton.RunResource) && !m.IsChild
+	s.WantsSlot = diagnosis.Covers(queue, tekton.RunResource) && !m.IsChild() && !lonetask.Is(s.Run)
 	s.CountsPods = diagnosis.Covers(queue, corev1.ResourcePods)
 	if s.Workload == nil {
 		return nil

@@ -17,6 +17,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/arrivals"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
@@ -31,6 +32,11 @@ const (
 	ReasonNotTrimmed      = "NotTrimmed"
 	ReasonTimedOutWaiting = "TimedOutWaiting"
 
+	ReasonSuperseded      = "Superseded"
+	ReasonLockDisputed    = "LockLimitsDiffer"
+	ReasonNoEffect        = "NoEffect"
+	reasonWaitingForLock  = "WaitingForLock"
+	reasonDeadlock        = "Deadlock"
 	reasonWaitingForOwner = diagnosis.ReasonWaitingForOwner
 	reasonQueued          = "Queued"
 	reasonWaitingForQuota = "WaitingForQuota"
@@ -55,6 +61,8 @@ type Facts struct {
 	Queue     func() *diagnosis.Queue
 	// AwaitedParent names the parent of a child run that cannot be sized yet.
 	AwaitedParent string
+	// Older is set for a run that gets no Workload until an older one has its own.
+	Older *arrivals.Wait
 	// Frozen says why the run cannot be updated, or is empty.
 	Frozen  string
 	Workers Workers
@@ -116,6 +124,11 @@ func Decide(ctx context.Context, f *Facts) Verdict {
 	case f.AwaitedParent != "":
 		v.RetryAfter = time.Second
 		v.Waits = normal(diagnosis.Owner, reasonWaitingForOwner, fmt.Sprintf("Waiting for its parent, run %s, to be admitted and to show this run as one of its children", f.AwaitedParent))
+	case f.Older != nil:
+		// In a burst nearly every run waits a moment for the one before it, which is not worth an event.
+		if v.RetryAfter = blockedRetry; f.Older.Behind != "" {
+			v.Waits = normal(diagnosis.Resolvers, diagnosis.ReasonWaitingForOlderRun, fmt.Sprintf("Waiting for the older run %s to be sized, so as not to pass it", f.Older.Behind))
+		}
 	case f.Plan.Overdue:
 		v.retry(f.WriteErr)
 		v.Waits = warning(diagnosis.Blocked, diagnosis.ReasonNotEnded, fmt.Sprintf(

@@ -13,6 +13,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
@@ -35,7 +36,7 @@ func measure(f *Facts, cause diagnosis.Kind) {
 			}
 		}
 	}
-	metrics.SetRun(client.ObjectKeyFromObject(s.Run), sample)
+	metrics.SetRun(runs.KeyOf(s.Run), sample)
 }
 
 func addTo(total map[corev1.ResourceName]float64, amounts corev1.ResourceList) {

@@ -2,12 +2,14 @@ package report
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
@@ -26,12 +28,14 @@ func (v *Verdict) waitHere(f *Facts) {
 		if runs.WaitsForOwner(run) {
 			v.Waits = []Wait{{Finding: diagnosis.HeldByOwner, Reason: reasonWaitingForOwner}}
 		}
+	case f.Plan.Held != "":
+		v.Waits = heldWaits(f)
 	case f.Plan.Resize != "":
 		v.Waits = normal(diagnosis.Draining, diagnosis.ReasonResizing, "The run queues again once its running tasks have finished, because "+f.Plan.Resize)
 	case f.Plan.Stuck != "":
 		v.Waits = warning(diagnosis.Blocked, diagnosis.ReasonBlocked, "The "+f.Plan.Stuck+"; correct the Pod template, the flavor or the admission check")
 	case plan.Admitted(wl):
-		v.Runs, v.Waits = true, taskWaits(f)
+		v.Runs, v.Waits = true, append(taskWaits(f), lockWaits(f)...)
 	case workload.IsOnHold(wl) && f.Plan.StaysOnHold:
 		v.Waits = podWaits(f.Plan)
 	case workload.IsOnHold(wl):
@@ -41,6 +45,26 @@ func (v *Verdict) waitHere(f *Facts) {
 	default:
 		v.queue(f, diagnosis.OfRun(wl, f.Queue()), meta.FindStatusCondition(wl.Status.Conditions, kueue.WorkloadQuotaReserved) != nil)
 	}
+}
+
+func heldWaits(f *Facts) []Wait {
+	if run := f.State.Run; f.Plan.Held == hints.HeldForPause {
+		return []Wait{{Finding: diagnosis.OfPause(runs.KindOf(run).Kind, run.Name), Reason: reasonPaused}}
+	}
+	return lockWaits(f)
+}
+
+func lockWaits(f *Facts) (waits []Wait) {
+	for _, awaited := range f.Plan.LockWaits {
+		wait := Wait{Finding: diagnosis.OfLock(awaited.Task, awaited.Locks), Reason: reasonWaitingForLock, Key: "lock/" + awaited.Task}
+		if stuck := f.State.LockVerdict.Deadlock; stuck != nil {
+			wait.Kind, wait.Reason, wait.Warns = diagnosis.Blocked, reasonDeadlock, true
+			wait.Cause += fmt.Sprintf(", and the runs %s wait for each other", strings.Join(stuck, ", "))
+			wait.Remedy = "cancel one of them, and have each run name all its locks on the run itself"
+		}
+		waits = append(waits, wait)
+	}
+	return waits
 }
 
 func taskWaits(f *Facts) (waits []Wait) {
@@ -94,9 +118,14 @@ func (v *Verdict) queue(f *Facts, found diagnosis.Finding, isAnswered bool) {
 func (v *Verdict) waitOnHub(f *Facts) {
 	cluster, connection := dispatch.Cluster(f.State.Run), f.Workers.Connection
 	switch admitted := plan.Admitted(f.State.Workload); {
+	case connection != nil && connection.Status == metav1.ConditionFalse && dispatch.HoldsLocks(f.State.Workload):
+		v.Waits = warning(diagnosis.Blocked, reasonWorkerLost, fmt.Sprintf(
+			"Worker %s cannot be reached. The run may still be going on there, so it keeps its locks and does not start over. Cancel it once you know that it has stopped: %s", cluster, connection.Message))
 	case connection != nil && connection.Status == metav1.ConditionFalse:
 		v.Waits = warning(diagnosis.Blocked, reasonWorkerLost,
 			fmt.Sprintf("Worker %s cannot be reached, and the run starts over unless it returns within multiKueue.workerLostTimeout: %s", cluster, connection.Message))
+	case f.Plan.Held != "":
+		v.Waits = heldWaits(f)
 	case admitted:
 		v.Runs = true
 	case cluster != "":

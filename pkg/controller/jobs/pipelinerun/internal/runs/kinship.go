@@ -3,6 +3,7 @@ package runs
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
@@ -11,8 +12,10 @@ import (
 	"knative.dev/pkg/kmeta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 )
 
@@ -64,4 +67,27 @@ func ReadKinship(ctx context.Context, c client.Reader, run *tektonv1.PipelineRun
 		return NoChild, parent, client.IgnoreNotFound(err)
 	}
 	return kinshipOf(run, parent), parent, nil
+}
+
+// NamedParent returns the run that the annotation names, if that can be the run's parent. Otherwise it returns a warning that says why not.
+func NamedParent(ctx context.Context, c client.Reader, run *tektonv1.PipelineRun) (*tektonv1.PipelineRun, string, error) {
+	parent := &tektonv1.PipelineRun{}
+	own, _ := settings.Parse(run.Annotations)
+	if own.Parent == "" {
+		return nil, "", nil
+	}
+	switch err := c.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: own.Parent}, parent, client.UnsafeDisableDeepCopy); {
+	case client.IgnoreNotFound(err) != nil:
+		return nil, "", err
+	case err != nil || parent.IsPending() || dispatch.AwaitsWorker(parent) || plan.Over(parent) || !run.CreationTimestamp.IsZero() && plan.Order(parent) >= plan.Order(run):
+		return nil, Disowned(fmt.Sprintf("no older run %s is running in this namespace", own.Parent)), nil
+	case !IsManaged(parent) || jobframework.QueueNameForObject(parent) != jobframework.QueueNameForObject(run):
+		return nil, Disowned(fmt.Sprintf("run %s is not in the same LocalQueue", own.Parent)), nil
+	}
+	return parent, "", nil
+}
+
+// Disowned returns the warning for a run that names a parent to no avail.
+func Disowned(because string) string {
+	return fmt.Sprintf("%s has no effect, because %s; the run waits for a slot like any other", tekton.ParentRunAnnotation, because)
 }

@@ -19,14 +19,15 @@ import (
 )
 
 // WorkloadName is the same for a run on the hub and for its copy on a worker.
-func WorkloadName(run client.Object) string {
-	return jobframework.GetWorkloadNameForOwnerWithGVK(run.GetName(), cmp.Or(dispatch.HubUID(run), run.GetUID()), GVK)
+func WorkloadName(run *tektonv1.PipelineRun) string {
+	return jobframework.GetWorkloadNameForOwnerWithGVK(run.GetName(), cmp.Or(dispatch.HubUID(run), run.GetUID()), KindOf(run))
 }
 
-// ListWorkloads also returns those of earlier runs of the same name.
+// ListWorkloads takes what KeyOf returns. It also returns those of earlier runs of the same name.
 func ListWorkloads(ctx context.Context, c client.Reader, run types.NamespacedName) (*kueue.WorkloadList, error) {
 	var workloads kueue.WorkloadList
-	return &workloads, c.List(ctx, &workloads, client.InNamespace(run.Namespace), jobframework.OwnerReferenceIndexFieldMatcher(GVK, run.Name))
+	kind, key := Split(run)
+	return &workloads, c.List(ctx, &workloads, client.InNamespace(key.Namespace), jobframework.OwnerReferenceIndexFieldMatcher(kind, key.Name))
 }
 
 // OwnWorkload returns the run's Workload, or nil. It goes by the owner's UID, because a run's metadata can change the name.

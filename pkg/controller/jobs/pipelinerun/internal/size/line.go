@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/line"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
@@ -28,7 +29,7 @@ func (r *Sizer) ticketOf(ctx context.Context, run *tektonv1.PipelineRun) line.Ti
 	// A missing class is reported when the Workload is made.
 	_, priority, _ := jobframework.ExtractPriority(ctx, r.Client, run, sizing.RunOnlyPodSets(run, &settings.Settings{}), nil)
 	return line.Ticket{
-		Run: client.ObjectKeyFromObject(run), Queue: string(jobframework.QueueNameForObject(run)), Priority: priority, Created: run.CreationTimestamp.Time,
+		Run: runs.KeyOf(run), Queue: string(jobframework.QueueNameForObject(run)), Priority: priority, Created: run.CreationTimestamp.Time,
 	}
 }
 

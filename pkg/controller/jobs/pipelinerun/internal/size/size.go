@@ -43,7 +43,7 @@ func Needed(s *plan.State) bool {
 }
 
 // PodSets resolves the run's references and sizes it, and adds to the state what that shows of the pipeline. A request that failed at least retryDelay ago is made again.
-func (r *Sizer) PodSets(ctx context.Context, s *plan.State, m *observe.Memory, retryDelay time.Duration) ([]kueue.PodSet, error) {
+func (r *Sizer) PodSets(ctx context.Context, s *plan.State, m *observe.Memory, retryDelay time.Duration) ([]kueue.PodSet, Intent, error) {
 	resolver := &resolve.Resolver{Cache: r.Tekton, API: r.API, Writer: r.Client, Run: s.Run}
 	var turn *line.Turn
 	// Once the run has started, Tekton makes the same requests, and the failed ones are its to report.
@@ -51,18 +51,19 @@ func (r *Sizer) PodSets(ctx context.Context, s *plan.State, m *observe.Memory, r
 		turn = r.Line.Begin(r.ticketOf(ctx, s.Run))
 		resolver.Turn, resolver.RetryBefore = turn, s.Now.Add(-retryDelay)
 	} else {
-		r.Line.Leave(client.ObjectKeyFromObject(s.Run))
+		r.Line.Leave(runs.KeyOf(s.Run))
 	}
-	podSets, err := r.sizeWith(ctx, resolver, s, m)
+	sizer := newSizer(resolver, r.Policy, m.Family)
+	podSets, err := r.sizeWith(ctx, sizer, s, m)
 	if turn != nil && turn.End() && failure.InProgress(err) {
-		return nil, failure.ErrInLine
+		return nil, sizer.Intent, failure.ErrInLine
 	} else if err != nil {
-		return nil, err
+		return nil, sizer.Intent, err
 	}
-	return podSets, r.dropMissingPriorityClasses(ctx, podSets)
+	return podSets, sizer.Intent, r.dropMissingPriorityClasses(ctx, podSets)
 }
 
-func (r *Sizer) sizeWith(ctx context.Context, resolver *resolve.Resolver, s *plan.State, m *observe.Memory) ([]kueue.PodSet, error) {
+func (r *Sizer) sizeWith(ctx context.Context, sizer *sizer, s *plan.State, m *observe.Memory) ([]kueue.PodSet, error) {
 	run := s.Run
 	// A run that cannot start must hold no quota.
 	if err := r.Abilities.Check(ctx); err != nil {
@@ -72,10 +73,9 @@ func (r *Sizer) sizeWith(ctx context.Context, resolver *resolve.Resolver, s *pla
 	if err != nil {
 		return nil, err
 	}
-	sizer := newSizer(resolver, r.Policy, m.IsChild)
 	sizer.reservation = s.Reservation
 	if s.Reservation == tekton.RunOnly && !dispatch.IsRemote(run) {
-		return env.RunOnlyPodSets(run, &sizer.settings), nil
+		return sizer.sizeRunOnly(ctx, &env, s)
 	}
 	tektonConfig, err := r.Installation.TektonConfig(ctx)
 	if err != nil {
@@ -84,11 +84,11 @@ func (r *Sizer) sizeWith(ctx context.Context, resolver *resolve.Resolver, s *pla
 	ctx = config.ToContext(ctx, tektonConfig)
 	if dispatch.IsRemote(run) {
 		// A definition that cannot travel is reported before the run holds quota anywhere.
-		if _, err := resolver.Inline(ctx); err != nil {
+		if _, err := sizer.resolver.Inline(ctx); err != nil {
 			return nil, err
 		}
 		if s.Reservation == tekton.RunOnly {
-			return env.RunOnlyPodSets(run, &sizer.settings), nil
+			return sizer.sizeRunOnly(ctx, &env, s)
 		}
 	}
 	_, podSets, err := sizer.size(ctx, &env, s)

@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/observe"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
@@ -33,11 +34,13 @@ type reconciler struct {
 	client      client.Client
 	api         client.Reader
 	tektonCache cache.Cache
+	// queuesTaskRuns says that a TaskRun needs no run to be managed.
+	queuesTaskRuns bool
 }
 
 // Setup adds the controller to the manager.
-func Setup(mgr ctrl.Manager, tektonCache cache.Cache, roles *roletracker.RoleTracker) error {
-	r := &reconciler{client: mgr.GetClient(), api: mgr.GetAPIReader(), tektonCache: tektonCache}
+func Setup(mgr ctrl.Manager, tektonCache cache.Cache, roles *roletracker.RoleTracker, queuesTaskRuns bool) error {
+	r := &reconciler{client: mgr.GetClient(), api: mgr.GetAPIReader(), tektonCache: tektonCache, queuesTaskRuns: queuesTaskRuns}
 	const name = "stray_taskrun"
 	return ctrl.NewControllerManagedBy(mgr).
 		Named(name).
@@ -52,7 +55,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	var taskRun tektonv1.TaskRun
 	if err := r.tektonCache.Get(ctx, req.NamespacedName, &taskRun); apierrors.IsNotFound(err) {
 		return ctrl.Result{}, r.replaceGatedPods(ctx, req.NamespacedName)
-	} else if err != nil || taskRun.IsDone() {
+	} else if err != nil || taskRun.IsDone() || r.queuesTaskRuns && lonetask.IsLone(&taskRun) {
 		return ctrl.Result{}, err
 	}
 	if owner := runs.Owner(&taskRun, runs.GVK.Kind); owner != nil {
@@ -69,6 +72,7 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		}
 	}
 	return ctrl.Result{}, client.IgnoreNotFound(clientutil.Patch(ctx, r.client, &taskRun, func() (bool, error) {
+		delete(taskRun.Labels, tekton.UncheckedLabel)
 		if delete(taskRun.Labels, tekton.HoldTasksLabel); taskRun.IsPending() {
 			taskRun.Spec.Status = ""
 		}
