@@ -23,10 +23,10 @@ var GVK = tektonv1.SchemeGroupVersion.WithKind(pipeline.TaskRunControllerName)
 // Task names the one task, and its PodSet.
 const Task = "task"
 
-// IsLone reports whether no PipelineRun controls the TaskRun.
+// IsLone reports whether no PipelineRun controls the TaskRun, or did. The orphan of a run keeps the label with its UID, and is left as it is.
 func IsLone(taskRun metav1.Object) bool {
 	owner := metav1.GetControllerOfNoCopy(taskRun)
-	return owner == nil || owner.Kind != pipeline.PipelineRunControllerName
+	return (owner == nil || owner.Kind != pipeline.PipelineRunControllerName) && taskRun.GetLabels()[pipeline.PipelineRunUIDLabelKey] == ""
 }
 
 // Is reports whether the run was made by AsRun. No such PipelineRun exists, so it must not be written.

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/fork/apis/hints"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 )
 
@@ -38,7 +39,8 @@ var _ = ginkgo.Describe("kueuectl plan, with a cluster,", func() {
 		run := ns.run("run", testingrun.MakeTaskRef("a", "local"), ns.throughResolver("b", "remote").After("a"), task("c", "cpu=1").Workspace("w")).
 			ClaimTemplate("w").Priority(ns.highPriority())
 		path := file(run)
-		actual := ns.workload(ns.submit(run))
+		submitted := ns.submit(run)
+		actual := ns.workload(submitted)
 
 		output, err := ns.ctl("plan", "-f", path, "-o", "json")
 		gomega.Expect(err).NotTo(gomega.HaveOccurred(), output)
@@ -46,6 +48,8 @@ var _ = ginkgo.Describe("kueuectl plan, with a cluster,", func() {
 		must(json.Unmarshal([]byte(output), &planned))
 		// The API server adds its defaults.
 		planned.Name, planned.OwnerReferences, planned.Labels = "planned", nil, nil
+		// A file has no time of creation.
+		planned.Spec.QueuedAt, planned.Annotations[hints.CreatedAtAnnotation] = &submitted.CreationTimestamp, hints.CreatedAt(submitted)
 		must(ns.Create(ctx, &planned, dryRun))
 		gomega.Expect(planned.Spec).To(gomega.BeComparableTo(actual.Spec))
 		gomega.Expect(planned.Annotations).To(gomega.Equal(actual.Annotations))

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -84,7 +85,7 @@ func explainRun(ctx context.Context, getter clientgetter.ClientGetter, warnings 
 	}
 	run := runclient.AsRun(object, r.workloads[object.GetUID()])
 	if lonetask.Is(run) && !lonetask.IsLone(run) {
-		return nil, fmt.Errorf("TaskRun %s is a part of a run; use: kueuectl explain pipelinerun %s", run.Name, metav1.GetControllerOf(run).Name)
+		return nil, fmt.Errorf("TaskRun %s is a part of a run; use: kueuectl explain pipelinerun %s", run.Name, run.Labels[pipeline.PipelineRunLabelKey])
 	}
 	if taskRun, isTaskRun := object.(*tektonv1.TaskRun); isTaskRun && !taskRun.IsPending() && !metav1.HasLabel(run.ObjectMeta, tekton.HoldTasksLabel) && run.IsPending() {
 		run.Spec.Status = ""

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -76,6 +77,8 @@ func (w *Webhook) handleTaskRun(ctx context.Context, req admission.Request) admi
 		response.Result = &apierrors.NewInvalid(lonetask.GVK.GroupKind(), held.Name, errs).ErrStatus
 		return response
 	}
+	// The copy of a run's TaskRun must not pass for its orphan.
+	delete(held.Labels, pipeline.PipelineRunUIDLabelKey)
 	metav1.SetMetaDataAnnotation(&held.ObjectMeta, hints.CreatedAtAnnotation, hints.Stamp(w.clock.Now()))
 	return patchResponse(&taskRun, held).WithWarnings(warnings...)
 }

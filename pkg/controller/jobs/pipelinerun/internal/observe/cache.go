@@ -128,7 +128,7 @@ func slim(object any) (any, error) {
 		}
 		object.SetAnnotations(utilmaps.FilterKeys(object.GetAnnotations(), []string{tekton.SecondTryAnnotation}))
 		object.SetLabels(utilmaps.FilterKeys(object.GetLabels(), []string{
-			tekton.HoldTasksLabel, pipeline.PipelineTaskLabelKey, plan.ManagedByLabel, common.LabelKeyResolverType,
+			tekton.HoldTasksLabel, pipeline.PipelineTaskLabelKey, pipeline.PipelineRunUIDLabelKey, plan.ManagedByLabel, common.LabelKeyResolverType,
 		}))
 	}
 	switch object := object.(type) {
