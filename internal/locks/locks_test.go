@@ -12,23 +12,24 @@ import (
 )
 
 func TestParse(t *testing.T) {
+	const untidy = " prod , db = 3 ,\r\n cache=2\n"
 	for value, want := range map[string]Limits{
-		"prod":                           {"prod": 1},
-		" prod , db = 3 ,\r\n cache=2\n": {"prod": 1, "db": 3, "cache": 2},
-		"db=3,db=2":                      {"db": 2},
-		"org/$(params.Repo)=3":           {"org/$(params.Repo)": 3},
+		"prod":                 {"prod": 1},
+		untidy:                 {"prod": 1, "db": 3, "cache": 2},
+		"db=3,db=2":            {"db": 2},
+		"org/$(params.Repo)=3": {"org/$(params.Repo)": 3},
 	} {
 		if got, err := Parse(value); err != nil || !cmp.Equal(got, want) {
 			t.Errorf("Parse(%q) = %v, %v; want %v", value, got, err, want)
 		}
 	}
-	many := ""
+	var many strings.Builder
 	for i := range MaxLocks + 1 {
-		many += fmt.Sprint("a", i, ",")
+		fmt.Fprint(&many, "a", i, ",")
 	}
 	for value, want := range map[string]string{
 		"": "names no lock", " , ": "names no lock", "a b": "commas", "=3": "must have a name", "a=0": "at least 1", "a=": "at least 1", "a=x": "at least 1",
-		"a=99999999999": "at least 1", strings.Repeat("a", 254): "shorten", many: "more than 16",
+		"a=99999999999": "at least 1", strings.Repeat("a", 254): "shorten", many.String(): "more than 16",
 	} {
 		if _, err := Parse(value); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Parse(%q) fails with %v, want %q", value, err, want)
@@ -58,8 +59,8 @@ func party(name string, claims ...string) *Party {
 	return p
 }
 
-func childOf(parent string, awaited bool, p *Party) *Party {
-	p.Ancestors, p.Awaited = []types.UID{types.UID(parent)}, awaited
+func childOfFirst(awaited bool, p *Party) *Party {
+	p.Ancestors, p.Awaited = []types.UID{"1"}, awaited
 	return p
 }
 
@@ -75,26 +76,24 @@ func TestDecide(t *testing.T) {
 		"a holder's smaller limit applies":     {parties: []*Party{party("1", "holds a"), party("2", "waits a=3")}, disputed: "12"},
 		"a waiter's smaller limit applies":     {parties: []*Party{party("1", "holds a=3"), party("2", "waits a"), party("3", "waits a=3")}, disputed: "123"},
 		"a task shares its workflow's lock":    {parties: []*Party{party("1", "waits a"), party("2", "holds a", "x waits a")}, granted: "2"},
-		"a child shares its parent's lock":     {parties: []*Party{party("1", "holds a"), party("2", "waits a"), childOf("1", false, party("3", "waits a"))}, granted: "3"},
-		"an orphan goes on holding it":         {parties: []*Party{party("2", "waits a"), childOf("1", false, party("3", "holds a"))}},
+		"a child shares its parent's lock":     {parties: []*Party{party("1", "holds a"), party("2", "waits a"), childOfFirst(false, party("3", "waits a"))}, granted: "3"},
+		"an orphan goes on holding it":         {parties: []*Party{party("2", "waits a"), childOfFirst(false, party("3", "holds a"))}},
 		"a task that is not ready has no turn": {parties: []*Party{party("1", "x later a"), party("2", "x waits a")}, granted: "2"},
 		"a holder passes who waits for it":     {parties: []*Party{party("1", "waits a,b"), party("2", "holds a", "x waits b")}, granted: "2"},
 		"a holder passes no other waiter":      {parties: []*Party{party("1", "x waits b"), party("2", "holds a", "x waits b")}, granted: "1"},
 		"crossed locks are not both granted":   {parties: []*Party{party("1", "waits a", "x later b"), party("2", "waits b", "x later a")}, granted: "1"},
 		"nor does that hold the first one up":  {parties: []*Party{party("1", "waits b", "x later a"), party("2", "holds a", "x waits b")}, granted: "2"},
 		"a cycle that was not foreseen":        {parties: []*Party{party("1", "holds a", "x waits b"), party("2", "holds b", "x waits a"), party("3", "waits a")}, deadlocked: "12"},
-		"a task that waits for its own lock":   {parties: []*Party{party("1", "x holds a"), childOf("1", true, party("2", "waits a"))}, deadlocked: "2"},
-		"a child beside a task is no cycle":    {parties: []*Party{party("1", "x holds a"), childOf("1", false, party("2", "waits a"))}},
+		"a task that waits for its own lock":   {parties: []*Party{party("1", "x holds a"), childOfFirst(true, party("2", "waits a"))}, deadlocked: "2"},
+		"a child beside a task is no cycle":    {parties: []*Party{party("1", "x holds a"), childOfFirst(false, party("2", "waits a"))}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			verdicts := Decide(c.parties)
-			having := func(has func(*Verdict) bool) (names string) {
-				for _, name := range []string{"1", "2", "3", "4"} {
-					if v := verdicts[types.UID(name)]; v != nil && has(v) {
-						names += name
-					}
-				}
-				return names
+			having := func(has func(*Verdict) bool) string {
+				return strings.Join(slices.DeleteFunc([]string{"1", "2", "3", "4"}, func(name string) bool {
+					v := verdicts[types.UID(name)]
+					return v == nil || !has(v)
+				}), "")
 			}
 			got := []string{
 				having(func(v *Verdict) bool { return v.Grants != nil }), having(func(v *Verdict) bool { return v.Disputed != nil }), having(func(v *Verdict) bool { return v.Deadlock != nil }),

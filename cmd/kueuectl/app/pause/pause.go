@@ -98,20 +98,22 @@ func check(run *tektonv1.PipelineRun, pauses bool, warnings io.Writer) error {
 }
 
 func set(ctx context.Context, c client.Client, object client.Object, pauses bool, strategy dryrun.Strategy) error {
-	edit := func() (bool, error) {
+	edit := func() {
 		annotations := object.GetAnnotations()
 		if delete(annotations, tekton.PausedAnnotation); pauses {
 			annotations = kmap.Union(annotations, map[string]string{tekton.PausedAnnotation: "true"})
 		}
 		object.SetAnnotations(annotations)
-		return true, nil
+	}
+	patch := func(ctx context.Context, c client.Client) error {
+		return clientutil.Patch(ctx, c, object, func() (bool, error) { edit(); return true, nil }, clientutil.WithLoose())
 	}
 	switch strategy {
 	case dryrun.Client:
-		_, err := edit()
-		return err
+		edit()
+		return nil
 	case dryrun.Server:
-		return clientutil.Patch(ctx, client.NewDryRunClient(c), object, edit, clientutil.WithLoose())
+		return patch(ctx, client.NewDryRunClient(c))
 	}
 	return wait.PollUntilContextTimeout(ctx, settleTime, patience, true, func(ctx context.Context) (bool, error) {
 		key := client.ObjectKeyFromObject(object)
@@ -120,6 +122,6 @@ func set(ctx context.Context, c client.Client, object client.Object, pauses bool
 		if err := c.Get(ctx, key, object); err != nil || settings.IsPaused(object.GetAnnotations()) == pauses {
 			return true, err
 		}
-		return false, clientutil.Patch(ctx, c, object, edit, clientutil.WithLoose())
+		return false, patch(ctx, c)
 	})
 }

@@ -44,7 +44,8 @@ func (p *planner) holdMembers() {
 	holdsAll := p.Held != "" || stored.Is("", locks.Waiting)
 	p.eachMember(func(t *task, m *member) {
 		needsLock := m.wantsToRun() && p.Locks != nil && (p.Locks.Tasks[t.name] != nil || t.name == "" && len(p.Locks.Tasks) > 0)
-		m.awaitsLock, m.isHeld = needsLock && !p.Locks.Is(m.name, locks.Held), holdsAll || needsLock && !(stored.Is(m.name, locks.Held) && p.Locks.Is(m.name, locks.Held))
+		m.awaitsLock = needsLock && !p.Locks.Is(m.name, locks.Held)
+		m.isHeld = holdsAll || m.awaitsLock || needsLock && !stored.Is(m.name, locks.Held)
 		if p.Locks.Is(m.name, locks.Waiting) && !slices.ContainsFunc(p.LockWaits, func(wait LockWait) bool { return wait.Task == t.name }) {
 			p.LockWaits = append(p.LockWaits, LockWait{Task: t.name, Locks: p.Locks.Find(m.name).Locks})
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/kmeta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -79,7 +80,7 @@ func NamedParent(ctx context.Context, c client.Reader, run *tektonv1.PipelineRun
 	switch err := c.Get(ctx, client.ObjectKey{Namespace: run.Namespace, Name: own.Parent}, parent, client.UnsafeDisableDeepCopy); {
 	case client.IgnoreNotFound(err) != nil:
 		return nil, "", err
-	case err != nil || parent.IsPending() || dispatch.AwaitsWorker(parent) || plan.Over(parent) || !run.CreationTimestamp.IsZero() && plan.Order(parent) >= plan.Order(run):
+	case apierrors.IsNotFound(err) || parent.IsPending() || dispatch.AwaitsWorker(parent) || plan.Over(parent) || !run.CreationTimestamp.IsZero() && plan.Order(parent) >= plan.Order(run):
 		return nil, Disowned(fmt.Sprintf("no older run %s is running in this namespace", own.Parent)), nil
 	case !IsManaged(parent) || jobframework.QueueNameForObject(parent) != jobframework.QueueNameForObject(run):
 		return nil, Disowned(fmt.Sprintf("run %s is not in the same LocalQueue", own.Parent)), nil
