@@ -30,6 +30,9 @@ chart() {
   # charts/kueue-tekton/templates/kueue.yaml renders these, with the fields that it adds.
   (
     cd "$chart/charts/kueue/templates"
+    # The Deployment has a checksum of the ConfigMap, whose file is about to go.
+    sed -i.bak 's|include (print .Template.BasePath "/manager/manager-config.yaml")|include "kueue.managerConfig"|' manager/manager.yaml
+    rm manager/manager.yaml.bak
     {
       echo '{{- define "kueue.amended" }}'
       separator=
