@@ -99,18 +99,25 @@ func (d *decision) tally(name string) *tally {
 }
 
 // needs leaves out the locks that the claim shares, because its workflow or an ancestor holds them as a whole.
+// Awaited workflows take turns instead, at a lock that stands for the nearest ancestor's share.
 func (d *decision) needs(p *Party, claim *Claim) Limits {
 	needed := claim.Locks
 	share := func(holder *Party) {
-		if holder != nil && holder.Is("", Held) && holder.Find("").Locks.Overlaps(needed) {
-			needed = maps.Clone(needed)
-			maps.DeleteFunc(needed, func(name string, _ int32) bool { return holder.Find("").Locks[name] > 0 })
+		if holder == nil || !holder.Is("", Held) || !holder.Find("").Locks.Overlaps(needed) {
+			return
+		}
+		needed = maps.Clone(needed)
+		for name := range holder.Find("").Locks {
+			if limit := needed[name]; limit > 0 && p.Awaited && holder != p {
+				needed[name+" within "+holder.Name] = limit
+			}
+			delete(needed, name)
 		}
 	}
 	if !claim.isOwn() {
 		share(p)
 	}
-	for _, ancestor := range p.Ancestors {
+	for _, ancestor := range slices.Backward(p.Ancestors) {
 		share(d.byUID[ancestor])
 	}
 	return needed

@@ -37,6 +37,10 @@ func Parse(value string) (Limits, error) {
 			return nil, fmt.Errorf("has a name of more than %d characters; shorten it", MaxNameLength)
 		case name == "" || strings.ContainsFunc(name, func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsPrint(r) }):
 			return nil, fmt.Errorf("%q must have a name with no spaces in it; separate locks with commas, as in \"deploy-prod,test-db=3\"", entry)
+		case strings.ContainsAny(name[:1], `["'{`):
+			return nil, errors.New("must be names with commas between them, and no brackets or quotes around them, as in deploy-prod,test-db=3")
+		case strings.Contains(name, "${"):
+			return nil, fmt.Errorf("%q must write a variable as Tekton does, as in $(params.environment)", entry)
 		case !hasLimit:
 			limit = 1
 		case err != nil || limit < 1:

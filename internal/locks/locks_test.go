@@ -29,7 +29,7 @@ func TestParse(t *testing.T) {
 	}
 	for value, want := range map[string]string{
 		"": "names no lock", " , ": "names no lock", "a b": "commas", "=3": "must have a name", "a=0": "at least 1", "a=": "at least 1", "a=x": "at least 1",
-		"a=99999999999": "at least 1", strings.Repeat("a", 254): "shorten", many.String(): "more than 16",
+		`["a","b"]`: "no brackets", "d-${params.env}": "$(params.", "a=99999999999": "at least 1", strings.Repeat("a", 254): "shorten", many.String(): "more than 16",
 	} {
 		if _, err := Parse(value); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Parse(%q) fails with %v, want %q", value, err, want)
@@ -77,6 +77,8 @@ func TestDecide(t *testing.T) {
 		"a waiter's smaller limit applies":     {parties: []*Party{party("1", "holds a=3"), party("2", "waits a"), party("3", "waits a=3")}, disputed: "123"},
 		"a task shares its workflow's lock":    {parties: []*Party{party("1", "waits a"), party("2", "holds a", "x waits a")}, granted: "2"},
 		"a child shares its parent's lock":     {parties: []*Party{party("1", "holds a"), party("2", "waits a"), childOfFirst(false, party("3", "waits a"))}, granted: "3"},
+		"child pipelines share it together":    {parties: []*Party{party("1", "holds a"), childOfFirst(false, party("2", "waits a")), childOfFirst(false, party("3", "waits a"))}, granted: "23"},
+		"awaited children take turns at it":    {parties: []*Party{party("1", "holds a"), childOfFirst(true, party("2", "waits a")), childOfFirst(true, party("3", "waits a"))}, granted: "2"},
 		"an orphan goes on holding it":         {parties: []*Party{party("2", "waits a"), childOfFirst(false, party("3", "holds a"))}},
 		"a task that is not ready has no turn": {parties: []*Party{party("1", "x later a"), party("2", "x waits a")}, granted: "2"},
 		"a holder passes who waits for it":     {parties: []*Party{party("1", "waits a,b"), party("2", "holds a", "x waits b")}, granted: "2"},

@@ -154,6 +154,19 @@ var _ = ginkgo.Describe("A lock", anyVersion, func() {
 		gomega.Expect(ns.started(holder, "a")[0].Ended).NotTo(gomega.BeZero())
 	})
 
+	ginkgo.It("stays with a Pod that does not stop in its grace period, until that is gone", long, func() {
+		ns.queue(plenty)
+		holder := ns.submit(ns.run("holder", task("a", "cpu=1").Annotation(sandbox.StopAnnotation, "1h")).Annotation(lock, "prod"))
+		waiter := ns.submit(ns.run("waiter", task("a", "cpu=1")).Annotation(lock, "prod"))
+		pod := ns.awaitRunning(holder, "a").DeepCopy()
+		must(ns.Delete(ctx, pod, client.GracePeriodSeconds(1)))
+		ns.setSpecStatus(holder, tektonv1.PipelineRunSpecStatusCancelled)
+		gomega.Consistently(ns.startedTasks, 25*time.Second).WithArguments(waiter).Should(gomega.BeEmpty())
+		must(ns.Delete(ctx, pod, client.GracePeriodSeconds(0)))
+		ns.finish(waiter, "a")
+		ns.expectNothingLeft()
+	})
+
 	ginkgo.It("is not given to runs whose tasks need each other's, and a cycle that a result makes is named", long, func() {
 		ns.queue(plenty)
 		crossed := func(name, own, other string) *tektonv1.PipelineRun {

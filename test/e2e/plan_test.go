@@ -48,7 +48,8 @@ var _ = ginkgo.Describe("kueuectl plan, with a cluster,", func() {
 		must(json.Unmarshal([]byte(output), &planned))
 		// The API server adds its defaults.
 		planned.Name, planned.OwnerReferences, planned.Labels = "planned", nil, nil
-		// A file has no time of creation.
+		// A file has no time of creation, and so no place in line.
+		planned.Annotations[hints.OwnPlaceAnnotation] = "true"
 		planned.Spec.QueuedAt, planned.Annotations[hints.CreatedAtAnnotation] = &submitted.CreationTimestamp, hints.CreatedAt(submitted)
 		must(ns.Create(ctx, &planned, dryRun))
 		gomega.Expect(planned.Spec).To(gomega.BeComparableTo(actual.Spec))

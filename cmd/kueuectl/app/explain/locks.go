@@ -120,8 +120,9 @@ func (f *facts) lockWaits() (waits []diagnosis.Finding) {
 			continue
 		}
 		wait := diagnosis.OfLock(claim.Task, claim.Locks)
-		for _, name := range claim.Locks.Names() {
-			line := cmp.Or(f.locks[name], &locks.Line{})
+		// A child run can stand in a line that its claim does not name: that for its parent's share of a lock.
+		for _, name := range slices.Sorted(maps.Keys(f.locks)) {
+			line := f.locks[name]
 			if place := slices.IndexFunc(line.Waiters, func(e locks.Entry) bool { return e.Party.UID == f.run.UID && e.Claim.Member == claim.Member }); place >= 0 {
 				wait.Cause += fmt.Sprintf(". It is number %d in line for %q, which is held by %s", place+1, name, cmp.Or(strings.Join(namesOf(line.Holders), " and "), "nobody"))
 			}

@@ -44,7 +44,7 @@ func (r *Reconciler) hasLivePods(ctx context.Context, wl *kueue.Workload) (bool,
 	return slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
 		taskRun := runs.Owner(&pod, pipeline.TaskRunControllerName)
 		// Only a run that was taken over from tekton-kueue has Pods that Kueue never held.
-		return taskRun != nil && (runs.IsManaged(&pod) || runs.IsInherited(wl)) && plan.UsesQuota(&pod, r.clock.Now()) &&
+		return taskRun != nil && (runs.IsManaged(&pod) || runs.IsInherited(wl)) && plan.Occupies(&pod, wl, r.clock.Now()) &&
 			!r.belongsToAnotherRun(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: taskRun.Name}, owner.UID)
 	}), err
 }

@@ -189,7 +189,7 @@ func (w *Webhook) hold(ctx context.Context, run *tektonv1.PipelineRun) error {
 	}
 	delete(run.Labels, tekton.UncheckedLabel)
 	// A copy of an earlier run carries that run's marks.
-	for _, mark := range []string{tekton.ReleasedByOwnerAnnotation, tekton.FailureAnnotation, tekton.SupersededByAnnotation, tekton.ResolvedSupersedeAnnotation} {
+	for _, mark := range []string{tekton.ReleasedByOwnerAnnotation, tekton.FailureAnnotation, tekton.SupersededByAnnotation, tekton.ResolvedSupersedeAnnotation, hints.CreatedAtAnnotation} {
 		delete(run.Annotations, mark)
 	}
 	// A child pipeline is paused for as long as its parent is, and no longer.

@@ -117,7 +117,7 @@ func OfLock(task string, awaited locks.Limits) Finding {
 	if task != "" {
 		cause = fmt.Sprintf("Task %q waits for %s", task, awaited)
 	}
-	return Finding{Kind: Lock, Task: task, Cause: cause, Remedy: "wait for those who are ahead to end, or cancel them; kueuectl list lock shows them"}
+	return Finding{Kind: Lock, Task: task, Cause: cause, Remedy: "kueuectl list lock shows who is ahead; explain those runs, since one may be paused or unable to start, and wait for them or cancel them"}
 }
 
 const moreQuota = "wait for other Workloads to give quota back, or raise the ClusterQueue's quota"

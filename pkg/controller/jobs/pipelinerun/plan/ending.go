@@ -45,7 +45,7 @@ func EndIsDue(run *tektonv1.PipelineRun, now time.Time) bool {
 
 // HoldsQuotaForNoPod reports whether the run is admitted, and no Pod of a task uses its quota.
 func HoldsQuotaForNoPod(s *State) bool {
-	return Admitted(s.Workload) && !slices.ContainsFunc(s.TaskPods, func(pod corev1.Pod) bool { return UsesQuota(&pod, s.Now) })
+	return Admitted(s.Workload) && !slices.ContainsFunc(s.TaskPods, func(pod corev1.Pod) bool { return Occupies(&pod, s.Workload, s.Now) })
 }
 
 func (p *planner) checkOverdue() {

@@ -163,7 +163,7 @@ func (p *planner) eachMember(visit func(*task, *member)) {
 func (p *planner) observePods() {
 	for i := range p.TaskPods {
 		pod := &p.TaskPods[i]
-		p.Active = p.Active || UsesQuota(pod, p.Now)
+		p.Active = p.Active || Occupies(pod, p.Workload, p.Now)
 		if pod.DeletionTimestamp != nil && !isLost(pod, p.Now) {
 			p.recheck(pod.DeletionTimestamp.Add(kubeletMargin).Sub(p.Now))
 		}

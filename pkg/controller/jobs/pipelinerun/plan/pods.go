@@ -9,7 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	utilpod "sigs.k8s.io/kueue/pkg/util/pod"
 )
 
@@ -33,6 +35,11 @@ func IsLive(pod *corev1.Pod) bool { return !IsGated(pod) && !utilpod.IsTerminate
 
 // UsesQuota is IsLive, except for a deleted Pod whose grace period is over. Its node is lost, and may never report its end.
 func UsesQuota(pod *corev1.Pod, now time.Time) bool { return IsLive(pod) && !isLost(pod, now) }
+
+// Occupies reports whether a Pod of the Workload's run counts as running. Under a lock a lost Pod does, because it may still be at work.
+func Occupies(pod *corev1.Pod, wl *kueue.Workload, now time.Time) bool {
+	return UsesQuota(pod, now) || IsLive(pod) && locks.RecordOf(wl) != nil
+}
 
 // A deletion timestamp is the end of the grace period.
 func isLost(pod *corev1.Pod, now time.Time) bool {

@@ -212,7 +212,7 @@ func groupTasks(s *State) tasks {
 		}
 		m.pods = append(m.pods, pod)
 		switch {
-		case UsesQuota(pod, s.Now):
+		case Occupies(pod, s.Workload, s.Now):
 			m.live = append(m.live, pod)
 		case awaitsUngating(pod) && m.taskRun != nil && m.taskRun.UID == owner.UID && m.endedAttempt(pod) == nil:
 			m.gated = append(m.gated, pod)

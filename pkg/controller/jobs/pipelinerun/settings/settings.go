@@ -179,6 +179,9 @@ func (s *Settings) parseSupersede(_, value string) error {
 	if value == "" || len(value) > locks.MaxNameLength {
 		return fmt.Errorf("must be a key of 1 to %d characters, such as \"build-$(params.branch)\"", locks.MaxNameLength)
 	}
+	if strings.EqualFold(value, "true") || strings.EqualFold(value, "false") {
+		return errors.New("must be a key that the outdated runs share with this one, such as \"build-$(params.branch)\"; it is not a switch")
+	}
 	s.Supersede = value
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
@@ -37,7 +38,8 @@ func (r Rule) String() string { return string(r.WhenStarted) + "/" + r.Key }
 // RuleOf reads the run alone. A child pipeline has its parent's annotations and a worker's copy those of the hub's run, so they have no rule.
 func RuleOf(run *tektonv1.PipelineRun) Rule {
 	whenStarted, key, isResolved := strings.Cut(run.Annotations[tekton.ResolvedSupersedeAnnotation], "/")
-	if !isResolved {
+	// A run that the webhook has not seen may be a copy, with the mark of its original.
+	if !isResolved || metav1.HasLabel(run.ObjectMeta, tekton.UncheckedLabel) {
 		whenStarted, key = run.Annotations[tekton.SupersedeStartedAnnotation], run.Annotations[tekton.SupersedeAnnotation]
 	}
 	owner := metav1.GetControllerOfNoCopy(run)
@@ -57,10 +59,9 @@ func Decide(run *tektonv1.PipelineRun, rivals []tektonv1.PipelineRun) (by string
 	if plan.Over(run) || run.Spec.Status != "" && !run.IsPending() {
 		return "", ""
 	}
-	own := plan.Order(run)
 	var newer []*tektonv1.PipelineRun
 	for i := range rivals {
-		if plan.Order(&rivals[i]) > own {
+		if isNewer(&rivals[i], run) && !descends(&rivals[i], run, rivals) {
 			newer = append(newer, &rivals[i])
 		}
 	}
@@ -74,4 +75,24 @@ func Decide(run *tektonv1.PipelineRun, rivals []tektonv1.PipelineRun) (by string
 		}
 	}
 	return "", ""
+}
+
+// isNewer is false both ways if nothing tells which came first, as for runs that were created in one second while Kueue was down. So the newest is never ended.
+func isNewer(a, b *tektonv1.PipelineRun) bool {
+	isStamped := func(run *tektonv1.PipelineRun) bool {
+		return hints.CreatedAt(run) != "" && !metav1.HasLabel(run.ObjectMeta, tekton.UncheckedLabel)
+	}
+	return plan.Order(a) > plan.Order(b) && (!a.CreationTimestamp.Equal(&b.CreationTimestamp) || isStamped(a) && isStamped(b))
+}
+
+// descends reports whether the run names the ancestor as its parent, by itself or through other rivals. Such a run is a part of the ancestor's work.
+func descends(run, ancestor *tektonv1.PipelineRun, rivals []tektonv1.PipelineRun) bool {
+	parent := strings.TrimSpace(run.Annotations[tekton.ParentRunAnnotation])
+	if parent == "" || parent == ancestor.Name {
+		return parent != ""
+	}
+	at := slices.IndexFunc(rivals, func(rival tektonv1.PipelineRun) bool {
+		return rival.Name == parent && plan.Order(&rival) < plan.Order(run)
+	})
+	return at >= 0 && descends(&rivals[at], ancestor, rivals)
 }

@@ -40,7 +40,7 @@ func annotationPath(owner, key string) *field.Path {
 }
 
 func noValue(path *field.Path, text string) *field.Error {
-	return field.Invalid(path, text, "has a variable with no value; use a param that is declared and has a value, as in $(params.environment)")
+	return field.Invalid(path, text, "has a variable with no value; use a string param that is declared and has a value, as in $(params.environment)")
 }
 
 // readPipeline lays the run's settings over those of its Pipeline, which it returns.
@@ -79,8 +79,8 @@ func (s *sizer) readPipeline(tasks []tektonv1.PipelineTask) (inherited settings.
 	if named == nil || s.family.Inherits {
 		named = inherited.Locks
 	}
-	if s.runLocks = named.Expand(resolver.Expand); !s.runLocks.IsFixed() {
-		errs = append(errs, noValue(annotationPath("", tekton.LockAnnotation), strings.Join(s.runLocks.Names(), ",")))
+	if s.runLocks = named.Expand(resolver.Expand); !s.runLocks.IsFixed() || s.runLocks[""] > 0 {
+		errs = append(errs, noValue(annotationPath("", tekton.LockAnnotation), strings.Join(named.Names(), ",")))
 	}
 	for name, limit := range s.family.Locks {
 		s.runLocks.Add(name, limit)
@@ -150,7 +150,7 @@ func (s *sizer) readTask(task *sizing.Task, where string) (locks.Limits, field.E
 	}
 	limits := own.Locks.Expand(func(name string) string {
 		expanded, isComplete := s.resolver.ExpandIn(task, name)
-		if !isComplete {
+		if !isComplete || strings.TrimSpace(expanded) == "" {
 			errs = append(errs, noValue(annotationPath(where+": ", tekton.LockAnnotation), name))
 		}
 		return expanded
