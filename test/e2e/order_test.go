@@ -130,6 +130,7 @@ var _ = ginkgo.Describe("A run that names its parent", func() {
 		ns.finish(children[3], "a")
 		ns.expectEvent(children[3], "Resizing", "needs a slot of its own")
 		ns.expectNoStart(children[3], "a")
+		gomega.Expect(ns.events(children[3])).NotTo(gomega.ContainElement(gomega.ContainSubstring("NoEffect")))
 		ns.finish(next, "a")
 		ns.finish(impostor, "a")
 		ns.expectSuccess(children[3], impostor)

@@ -1,10 +1,14 @@
 package pipelinerun
 
 import (
+	"slices"
+
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/report"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
@@ -18,7 +22,11 @@ func (r *Reconciler) warn(state *plan.State, m *memo) {
 	if plan.Over(run) || state.Workload == nil {
 		return
 	}
-	warnings := append([]string{m.Disowned}, m.intent.Warnings...)
+	warnings := slices.Clone(m.intent.Warnings)
+	// A run that has outlived its parent has made no mistake.
+	if m.Disowned != "" && len(ptr.Deref(locks.RecordOf(state.Workload), locks.Record{}).Ancestors) == 0 {
+		warnings = append(warnings, m.Disowned)
+	}
 	if state.Settings.Locks != nil && state.Locks.Find("") == nil && dispatch.HubUID(run) == "" && !m.Inherits {
 		warnings = append(warnings, tekton.LockAnnotation+" has no effect, because the run got it after it was sized; put it on the run when that is created")
 	}

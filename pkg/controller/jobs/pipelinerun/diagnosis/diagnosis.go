@@ -106,7 +106,7 @@ var HeldByOwner = Finding{Kind: Owner, Cause: "The run was created Pending", Rem
 // OfPause is the wait of a run of the kind that its owner has paused.
 func OfPause(kind, name string) Finding {
 	return Finding{
-		Kind: Paused, Cause: "No task starts, because the run or its parent has the annotation " + tekton.PausedAnnotation,
+		Kind: Paused, Cause: "No task starts, because the run, or a run that owns it, has the annotation " + tekton.PausedAnnotation,
 		Remedy: fmt.Sprintf("to go on, run: kueuectl resume %s %s", strings.ToLower(kind), name),
 	}
 }
