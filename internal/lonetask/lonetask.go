@@ -62,6 +62,14 @@ func AsRun(taskRun *tektonv1.TaskRun, wl *kueue.Workload) *tektonv1.PipelineRun 
 	return run
 }
 
+// View returns a PipelineRun as it is, and a TaskRun as AsRun does.
+func View(object metav1.Object, wl *kueue.Workload) *tektonv1.PipelineRun {
+	if taskRun, isTaskRun := object.(*tektonv1.TaskRun); isTaskRun {
+		return AsRun(taskRun, wl)
+	}
+	return object.(*tektonv1.PipelineRun)
+}
+
 func specOf(taskRun *tektonv1.TaskRun) tektonv1.PipelineRunSpec {
 	spec := taskRun.Spec.DeepCopy()
 	task := tektonv1.PipelineTask{Name: Task, TaskRef: spec.TaskRef, Params: spec.Params}

@@ -76,14 +76,14 @@ func explainRun(ctx context.Context, getter clientgetter.ClientGetter, warnings 
 	if err != nil {
 		return nil, err
 	}
-	_, object, err := kind.Get(ctx, getter, name)
+	object, err := kind.Read(ctx, r, r.namespace, name)
 	if err != nil {
 		return nil, err
 	}
 	if err := r.readWorkloads(ctx); err != nil {
 		return nil, err
 	}
-	run := runclient.AsRun(object, r.workloads[object.GetUID()])
+	run := lonetask.View(object, r.workloads[object.GetUID()])
 	if lonetask.Is(run) && !lonetask.IsLone(run) {
 		return nil, fmt.Errorf("TaskRun %s is a part of a run; use: kueuectl explain pipelinerun %s", run.Name, run.Labels[pipeline.PipelineRunLabelKey])
 	}

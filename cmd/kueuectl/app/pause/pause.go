@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/kueue/cmd/kueuectl/app/dryrun"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/runclient"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	clientutil "sigs.k8s.io/kueue/pkg/util/client"
@@ -62,7 +63,7 @@ func newCmds(getter clientgetter.ClientGetter, streams genericiooptions.IOStream
 				cmd.SilenceUsage = true
 				c, object, err := kind.Get(cmd.Context(), getter, args[0])
 				if err == nil {
-					err = check(runclient.AsRun(object, nil), pauses, streams.ErrOut)
+					err = check(lonetask.View(object, nil), pauses, streams.ErrOut)
 				}
 				if err == nil {
 					err = set(cmd.Context(), c, object, pauses, strategy)

@@ -8,9 +8,7 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/cmd/kueuectl/app/clientgetter"
-	"sigs.k8s.io/kueue/fork/internal/lonetask"
 )
 
 // Kind is a kind of run that Kueue queues.
@@ -27,7 +25,7 @@ var (
 	Kinds       = []Kind{PipelineRun, TaskRun}
 )
 
-// Get reads a run of the user's namespace, and also returns the client. The name may come from "-o name".
+// Get reads a run of the user's namespace, and also returns the client.
 func (k Kind) Get(ctx context.Context, getter clientgetter.ClientGetter, name string) (client.Client, client.Object, error) {
 	config, err := getter.ToRESTConfig()
 	if err != nil {
@@ -41,14 +39,12 @@ func (k Kind) Get(ctx context.Context, getter clientgetter.ClientGetter, name st
 	if err != nil {
 		return nil, nil, err
 	}
-	object := k.New()
-	return c, object, c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: strings.TrimPrefix(name, strings.ToLower(k.Name)+".tekton.dev/")}, object)
+	object, err := k.Read(ctx, c, namespace, name)
+	return c, object, err
 }
 
-// AsRun returns a run of either kind as the manager sees it. Its Workload may be nil.
-func AsRun(object client.Object, wl *kueue.Workload) *tektonv1.PipelineRun {
-	if taskRun, isTaskRun := object.(*tektonv1.TaskRun); isTaskRun {
-		return lonetask.AsRun(taskRun, wl)
-	}
-	return object.(*tektonv1.PipelineRun)
+// Read is for a caller that has a client. The name may come from "-o name".
+func (k Kind) Read(ctx context.Context, c client.Reader, namespace, name string) (client.Object, error) {
+	object := k.New()
+	return object, c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: strings.TrimPrefix(name, strings.ToLower(k.Name)+".tekton.dev/")}, object)
 }

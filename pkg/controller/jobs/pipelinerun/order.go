@@ -6,7 +6,6 @@ import (
 	"time"
 
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
@@ -38,12 +37,6 @@ func needsWorkload(run *tektonv1.PipelineRun) bool {
 
 // noteArrivals sees each run in the order of the watch, and before its event wakes it. It filters nothing out.
 func (r *Reconciler) noteArrivals() predicate.Predicate {
-	asRun := func(object client.Object) *tektonv1.PipelineRun {
-		if taskRun, isTaskRun := object.(*tektonv1.TaskRun); isTaskRun {
-			return lonetask.AsRun(taskRun, nil)
-		}
-		return object.(*tektonv1.PipelineRun)
-	}
 	arrive := func(run *tektonv1.PipelineRun) {
 		if !needsWorkload(run) {
 			return
@@ -55,12 +48,12 @@ func (r *Reconciler) noteArrivals() predicate.Predicate {
 	}
 	return predicate.Funcs{
 		CreateFunc: func(e event.CreateEvent) bool {
-			arrive(asRun(e.Object))
+			arrive(lonetask.View(e.Object, nil))
 			return true
 		},
 		UpdateFunc: func(e event.UpdateEvent) bool {
-			if e.ObjectOld.GetUID() != e.ObjectNew.GetUID() || !needsWorkload(asRun(e.ObjectOld)) {
-				arrive(asRun(e.ObjectNew))
+			if e.ObjectOld.GetUID() != e.ObjectNew.GetUID() || !needsWorkload(lonetask.View(e.ObjectOld, nil)) {
+				arrive(lonetask.View(e.ObjectNew, nil))
 			}
 			return true
 		},
