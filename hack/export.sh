@@ -53,9 +53,9 @@ for patch in $(git rev-list --reverse upstream..origin/fork); do
   commit "$(git log -1 --format=%B "$patch" | sed '1s/^carry: //')"
 done
 
-add apis internal/elasticity pkg/elastic pkg/scheduler pkg/controller/topup
+add apis internal/{elasticity,pace} pkg/elastic pkg/scheduler pkg/controller/topup
 commit "Add the decisions and the controller of partial preemption"
-add internal/{forecast,locks,lonetask,taskquota} pkg/controller/jobs pkg/util pkg/visibility cmd/kueuectl
+add internal/{forecast,locks,lonetask,replay,simulation,taskquota} pkg/controller/jobs pkg/util pkg/visibility cmd/kueuectl
 commit "Add the PipelineRun integration"
 if missing=$(cd "$root" && find pkg -type f | while read -r file; do [[ -e $scratch/$file ]] || echo "$file"; done) && [[ -n $missing ]]; then
   echo "export: no commit has these files; add their folder to hack/export.sh: $missing" >&2

@@ -2,6 +2,7 @@
 package forecast
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -103,6 +104,15 @@ func (f Forecast) MeanPods() hints.MeanPods {
 		mean[kueue.PodSetReference(name)] = math.Ceil(1000*work/f.Length.Seconds()) / 1000
 	}
 	return mean
+}
+
+// Delay returns that of the workflow, whose tasks request so many CPUs for each Pod. If none requests any, each Pod counts as one.
+func (f Forecast) Delay(cpus func(task string) float64) time.Duration {
+	var cpuSeconds, podSeconds float64
+	for name, work := range f.PodSeconds {
+		cpuSeconds, podSeconds = cpuSeconds+work*cpus(name), podSeconds+work
+	}
+	return Delay(cmp.Or(cpuSeconds, podSeconds))
 }
 
 // Delay returns how far back in line so many CPU-seconds of work move a workflow, where the shortest go first.

@@ -19,6 +19,7 @@ import (
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/hints"
+	"sigs.k8s.io/kueue/fork/internal/pace"
 	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/fork/pkg/scheduler/claims"
@@ -32,9 +33,7 @@ import (
 
 const (
 	// IdlePeriod is how long quota may lie idle, with no task waiting, before a workflow starts whatever the estimates say.
-	IdlePeriod = 10 * time.Second
-	// shortWait is how long a task may take to get quota that is there. Creation times are in whole seconds.
-	shortWait = 2 * time.Second
+	IdlePeriod = pace.IdlePeriod
 	// leadLifetime ends the lead of a workflow that the scheduler no longer tries, as when its namespace is not selected any more.
 	leadLifetime = 4 * IdlePeriod
 	// rememberedProfiles bounds the memory. A profile that is forgotten is worked out again.
@@ -73,7 +72,7 @@ type line struct {
 }
 
 type lead struct {
-	lacks []pool
+	lacks []pace.Pool
 	tried time.Time
 }
 
@@ -98,40 +97,54 @@ func (p *Pacer) Objection(c *Cycle, info *workload.Info, canGoOn bool) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, key, l, own := p.clock.Now(), workload.Key(info.Obj), p.lineOf(cq.Name), p.profileOf(info.Obj)
-	demand, smallest := own.load(c.Snapshot, info, own.MeanPods)
+	demand, smallest := own.Load(c.Snapshot, info, own.MeanPods)
 	_, led := l.leads[key]
 	delete(l.leads, key)
-	var v verdict
+	var v pace.Verdict
 	for other, ahead := range l.leads {
-		if demand.touches(ahead.lacks) && p.queues.IsAhead(cq.Name, other, info) {
-			v.lacks = append(v.lacks, ahead.lacks...)
+		if demand.Touches(ahead.lacks) && p.queues.IsAhead(cq.Name, other, info) {
+			v.Lacks = append(v.Lacks, ahead.lacks...)
 		}
 	}
-	if len(v.lacks) == 0 {
-		v = decide(&situation{
-			Cycle: c, cq: cq, largest: withOnePodOf(info, own.Largest), priority: priority.EffectivePriority(logr.Discard(), info.Obj), load: demand, smallest: smallest,
-			canGoOn: canGoOn, started: p.startedAround(c, cq), quiet: now.Sub(l.busyAt),
+	if len(v.Lacks) == 0 {
+		largest, rank := withOnePodOf(info, own.Largest), priority.EffectivePriority(logr.Discard(), info.Obj)
+		v = pace.Decide(&pace.Situation{
+			Queue: cq, Priority: rank, Load: demand, Smallest: smallest, CanGoOn: canGoOn, Started: p.startedAround(c, cq), Quiet: now.Sub(l.busyAt),
+			Fits: func() bool { return c.Fits(largest) }, Preempts: func() bool { return c.Preempts(largest) },
+			RemovePreemptible: func() func() { return c.Snapshot.SimulateWorkloadUsageRemoval(preemptible(cq, rank)) },
 		})
-		if len(v.lacks) > 0 {
-			l.leads[key] = lead{lacks: v.lacks, tried: now}
+		if len(v.Lacks) > 0 {
+			l.leads[key] = lead{lacks: v.Lacks, tried: now}
 		} else if led {
 			// Those that waited behind it may have been set aside.
 			l.retryAt = now
 		}
 	}
 	switch {
-	case len(v.lacks) > 0:
+	case len(v.Lacks) > 0:
 		l.retryAt = cmp.Or(l.retryAt, l.nextLook(now))
-		first := slices.MinFunc(v.lacks, func(a, b pool) int { return cmp.Compare(a.resource, b.resource) })
-		return fmt.Sprintf("the workloads ahead of it are expected to use the quota of %s", first.resource)
-	case v.excluded && canGoOn:
+		first := slices.MinFunc(v.Lacks, func(a, b pace.Pool) int { return cmp.Compare(a.Resource, b.Resource) })
+		return fmt.Sprintf("the workloads ahead of it are expected to use the quota of %s", first.Resource)
+	case v.Excluded && canGoOn:
 		l.retryAt = cmp.Or(l.retryAt, l.nextLook(now))
-		if own.neverFits(c.Snapshot, info) {
+		if own.NeverFits(c.Snapshot, info) {
 			return c.Lack(withOnePodOf(info, own.Largest))
 		}
 		return "other work has the quota that it needs"
 	}
 	return ""
+}
+
+// preemptible returns the jobs of the queue that the tasks of a workflow of this priority could preempt.
+func preemptible(cq *schdcache.ClusterQueueSnapshot, rank int64) (victims []*workload.Info) {
+	if policy := cq.Preemption.WithinClusterQueue; policy != "" && policy != kueue.PreemptionPolicyNever {
+		for _, info := range cq.Workloads {
+			if pacedOwner(cq, info) == nil && priority.EffectivePriority(logr.Discard(), info.Obj) < rank {
+				victims = append(victims, info)
+			}
+		}
+	}
+	return victims
 }
 
 // nextLook returns when the queue may have been idle for long enough.
@@ -163,20 +176,15 @@ func withOnePodOf(info *workload.Info, name kueue.PodSetReference) *workload.Inf
 	return &result
 }
 
-func (p *Pacer) profileOf(wl *kueue.Workload) *profile {
+func (p *Pacer) profileOf(wl *kueue.Workload) *pace.Profile {
 	type key struct {
 		uid        types.UID
 		generation int64
 	}
 	if known, found := p.profiles.Get(key{wl.UID, wl.Generation}); found {
-		return known.(*profile)
+		return known.(*pace.Profile)
 	}
-	single := &kueue.Workload{ObjectMeta: wl.ObjectMeta, Spec: wl.Spec}
-	single.Spec.PodSets = slices.Clone(wl.Spec.PodSets)
-	for i := range single.Spec.PodSets {
-		single.Spec.PodSets[i].Count = 1
-	}
-	result := newProfile(p.queues.NewInfo(single))
+	result := pace.NewProfile(wl, p.queues.NewInfo)
 	p.profiles.Add(key{wl.UID, wl.Generation}, result)
 	return result
 }
@@ -192,27 +200,27 @@ func pacedOwner(cq *schdcache.ClusterQueueSnapshot, info *workload.Info) *worklo
 	return info
 }
 
-func (p *Pacer) startedAround(c *Cycle, own *schdcache.ClusterQueueSnapshot) (all []*started) {
+func (p *Pacer) startedAround(c *Cycle, own *schdcache.ClusterQueueSnapshot) (all []*pace.Started) {
 	for _, cq := range claims.QueuesAround(own) {
-		found := map[*workload.Info]*started{}
-		of := func(info *workload.Info) *started {
+		found := map[*workload.Info]*pace.Started{}
+		of := func(info *workload.Info) *pace.Started {
 			if found[info] == nil {
 				profile := p.profileOf(info.Obj)
 				pods, isKnown := p.queues.Estimates.Of(info.Obj.UID)
 				if !isKnown {
 					pods = profile.MeanPods
 				}
-				demand, _ := profile.load(c.Snapshot, info, pods)
-				found[info] = &started{cq: cq, priority: priority.EffectivePriority(logr.Discard(), info.Obj), load: demand, holds: resources.FlavorResourceQuantities{}}
+				demand, _ := profile.Load(c.Snapshot, info, pods)
+				found[info] = &pace.Started{Queue: cq, Priority: priority.EffectivePriority(logr.Discard(), info.Obj), Load: demand, Holds: resources.FlavorResourceQuantities{}}
 				all = append(all, found[info])
 			}
 			return found[info]
 		}
 		for _, info := range cq.Workloads {
 			if owner := pacedOwner(cq, info); owner == info {
-				of(owner).hold(info.TotalRequests[min(taskquota.FirstTask, len(info.TotalRequests)):])
+				hold(of(owner), info.TotalRequests[min(taskquota.FirstTask, len(info.TotalRequests)):])
 			} else if owner != nil {
-				of(owner).hold(info.TotalRequests)
+				hold(of(owner), info.TotalRequests)
 			}
 		}
 		for _, info := range c.admitted {
@@ -224,12 +232,12 @@ func (p *Pacer) startedAround(c *Cycle, own *schdcache.ClusterQueueSnapshot) (al
 	return all
 }
 
-func (w *started) hold(podSets []workload.PodSetResources) {
+func hold(w *pace.Started, podSets []workload.PodSetResources) {
 	for i := range podSets {
 		if total := &podSets[i]; total.Count > 0 && total.Requests != nil {
 			for name, amount := range total.Requests.Iter() {
 				fr := resources.FlavorResource{Flavor: total.Flavors[name], Resource: name}
-				w.holds[fr] = w.holds[fr].AddInt64(amount)
+				w.Holds[fr] = w.Holds[fr].AddInt64(amount)
 			}
 		}
 	}
@@ -250,7 +258,7 @@ func (p *Pacer) Step() (next time.Time) {
 	}
 	now, changed, retry := p.clock.Now(), p.queues.Estimates.Changed(), sets.New[kueue.ClusterQueueReference]()
 	for _, info := range p.queues.Continuing() {
-		if l := p.lines[info.ClusterQueue]; l != nil && elastic.IsForTask(info.Obj) && now.Sub(info.Obj.CreationTimestamp.Time) >= shortWait {
+		if l := p.lines[info.ClusterQueue]; l != nil && elastic.IsForTask(info.Obj) && now.Sub(info.Obj.CreationTimestamp.Time) >= pace.ShortWait {
 			l.busyAt = now
 		}
 	}

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -36,11 +35,7 @@ func (p *planner) forecastNewRun() {
 		}
 	}
 	if p.ShortestFirst && !HasStarted(p.State) {
-		var cpuSeconds, podSeconds float64
-		for name, work := range f.PodSeconds {
-			cpuSeconds, podSeconds = cpuSeconds+work*new(requests[name]).Cpu().AsApproximateFloat64(), podSeconds+work
-		}
-		p.Delay = forecast.Delay(cmp.Or(cpuSeconds, podSeconds))
+		p.Delay = f.Delay(func(task string) float64 { return new(requests[task]).Cpu().AsApproximateFloat64() })
 	}
 }
 
