@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 )
 
 // Rule is what a run does to older ones. The zero value is for a run that has no key.
@@ -87,7 +88,8 @@ func isNewer(a, b *tektonv1.PipelineRun) bool {
 
 // descends reports whether the run names the ancestor as its parent, by itself or through other rivals. Such a run is a part of the ancestor's work.
 func descends(run, ancestor *tektonv1.PipelineRun, rivals []tektonv1.PipelineRun) bool {
-	parent := strings.TrimSpace(run.Annotations[tekton.ParentRunAnnotation])
+	parsed, _ := settings.Parse(run.Annotations)
+	parent := parsed.Parent
 	if parent == "" || parent == ancestor.Name {
 		return parent != ""
 	}

@@ -31,6 +31,7 @@ func TestDecide(t *testing.T) {
 		"a newer one of the same second":     {rivals: runs{created("a", 1, "6")}, by: "a"},
 		"one that may as well be older":      {rivals: runs{created("z", 1, "6").Label(tekton.UncheckedLabel, tekton.HoldTasksQueued)}},
 		"its child and that one's":           {rivals: runs{created("c", 2, "").Annotation(parent, "run"), created("g", 3, "").Annotation(parent, "c")}},
+		"its child, as people type the name": {rivals: runs{created("c", 2, "").Annotation(parent, " Run")}},
 		"the child of another run":           {rivals: runs{created("c", 2, "").Annotation(parent, "other")}, by: "c"},
 		"runs that name each other's parent": {rivals: runs{created("c", 2, "").Annotation(parent, "g"), created("g", 3, "").Annotation(parent, "c")}, by: "g"},
 	} {
