@@ -32,16 +32,16 @@ start() {
 
 # shellcheck disable=SC2016 # $patch is a key of the patch.
 each pods $label .spec.schedulingGates patch --patch '{"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/task", "$patch": "delete"}]}}'
-start taskruns.v1.tekton.dev $label true TaskRunPending
 
-# A run that its owner made Pending stays so.
+# A run or a lone TaskRun that its owner made Pending stays so.
 held="or (eq (index .metadata.labels \"$label\") \"true\") (and .metadata.annotations (index .metadata.annotations \"kueue.x-k8s.io/released-by-owner\"))"
+start taskruns.v1.tekton.dev $label "or ($held) (index .metadata.labels \"tekton.dev/pipelineRun\")" TaskRunPending
 start $runs "$label,!kueue.x-k8s.io/remote" "$held" PipelineRunPending
 # Without the label, a Kueue that is installed later leaves the run alone.
 each $runs "$label,!kueue.x-k8s.io/remote" "and ($held) (not .status.completionTime)" label "$label-"
 
 # Stock Kueue would count these Workloads for ever, and their finalizers would keep a namespace from being deleted.
-unfinished='and .metadata.finalizers .metadata.ownerReferences (eq (index .metadata.ownerReferences 0).kind "PipelineRun")'
+unfinished='and .metadata.finalizers .metadata.ownerReferences (eq (index .metadata.ownerReferences 0).kind "PipelineRun" "TaskRun")'
 each workloads.v1beta2.kueue.x-k8s.io "" "$unfinished" delete --wait=false
 each workloads.v1beta2.kueue.x-k8s.io "" "$unfinished" patch --type merge --patch '{"metadata": {"finalizers": null}}'
 
