@@ -26,7 +26,10 @@ import (
 // MaxBytes limits all that one call reads.
 const MaxBytes = 16 << 20
 
-var extensions = []string{".yaml", ".yml", ".json"}
+var (
+	extensions     = []string{".yaml", ".yml", ".json"}
+	foreignFolders = []string{".git", "node_modules"}
+)
 
 // Object is an object, and the file that it came from.
 type Object struct {
@@ -42,29 +45,29 @@ func Read(paths ...string) ([]*unstructured.Unstructured, error) {
 
 // ReadWithFiles is Read, and takes "-" for stdin. It parses nothing until it knows that the input is within MaxBytes.
 func ReadWithFiles(stdin io.Reader, paths ...string) ([]Object, error) {
-	files, err := listFiles(paths)
+	files, err := ListFiles(paths)
 	if err != nil {
 		return nil, err
 	}
 	contents, left := make([][]byte, len(files)), MaxBytes
 	for i, file := range files {
-		if contents[i], err = readFile(file, stdin, left+1); err != nil {
+		if contents[i], err = ReadFile(file, stdin, left+1); err != nil {
 			return nil, err
 		}
 		if left -= len(contents[i]); left < 0 {
-			return nil, fmt.Errorf("%s: this brings the input to more than %d MiB; name only the files that are needed", nameOf(file), MaxBytes>>20)
+			return nil, fmt.Errorf("%s: this brings the input to more than %d MiB; name only the files that are needed", NameOf(file), MaxBytes>>20)
 		}
 	}
 	var objects []Object
 	for i, file := range files {
 		found, err := Parse(contents[i])
 		if err != nil && bytes.Contains(contents[i], []byte("{{")) {
-			return nil, fmt.Errorf("%s: %w; if it is a template, render it first, put each {{ }} in quotes, or leave it out", nameOf(file), err)
+			return nil, fmt.Errorf("%s: %w; if it is a template, render it first, put each {{ }} in quotes, or leave it out", NameOf(file), err)
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", nameOf(file), err)
+			return nil, fmt.Errorf("%s: %w", NameOf(file), err)
 		}
 		for _, object := range found {
-			objects = append(objects, Object{Unstructured: object, File: nameOf(file)})
+			objects = append(objects, Object{Unstructured: object, File: NameOf(file)})
 		}
 	}
 	return objects, nil
@@ -72,15 +75,16 @@ func ReadWithFiles(stdin io.Reader, paths ...string) ([]Object, error) {
 
 const standardInput = "-"
 
-func nameOf(file string) string {
+// NameOf returns what to call a file in a message.
+func NameOf(file string) string {
 	if file == standardInput {
 		return "standard input"
 	}
 	return file
 }
 
-// listFiles names each file once. A file that is given by name may have any extension.
-func listFiles(paths []string) ([]string, error) {
+// ListFiles names each file once. A file that is given by name may have any extension.
+func ListFiles(paths []string) ([]string, error) {
 	var files []string
 	seen := sets.New[string]()
 	add := func(file string) {
@@ -96,6 +100,9 @@ func listFiles(paths []string) ([]string, error) {
 		}
 		// The separator makes the walk enter a link to a folder.
 		err := filepath.WalkDir(root+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() && filepath.Clean(path) != filepath.Clean(root) && slices.Contains(foreignFolders, entry.Name()) {
+				return fs.SkipDir
+			}
 			if err == nil && !entry.IsDir() && slices.Contains(extensions, strings.ToLower(filepath.Ext(path))) {
 				add(path)
 			}
@@ -108,11 +115,17 @@ func listFiles(paths []string) ([]string, error) {
 	return files, nil
 }
 
-func readFile(name string, stdin io.Reader, limit int) ([]byte, error) {
+// Open takes "-" for stdin.
+func Open(name string, stdin io.Reader) (io.ReadCloser, error) {
 	if name == standardInput {
-		return io.ReadAll(io.LimitReader(stdin, int64(limit)))
+		return io.NopCloser(stdin), nil
 	}
-	file, err := os.Open(name)
+	return os.Open(name)
+}
+
+// ReadFile returns the start of a file, up to a limit.
+func ReadFile(name string, stdin io.Reader, limit int) ([]byte, error) {
+	file, err := Open(name, stdin)
 	if err != nil {
 		return nil, err
 	}

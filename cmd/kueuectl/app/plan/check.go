@@ -46,7 +46,7 @@ func checkGraph(tasks []sizing.Task, maxCombinations int) error {
 	return nil
 }
 
-var paramReference = regexp.MustCompile(`\$\(params\.([\w-]+)`)
+var paramReference = regexp.MustCompile(`\$\((?:params|tt\.params|template)\.([\w-]+)`)
 
 // unsetParam returns a param that decides whether the task runs or how often, and that was not substituted.
 func unsetParam(task *tektonv1.PipelineTask) string {

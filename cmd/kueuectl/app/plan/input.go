@@ -2,155 +2,169 @@ package plan
 
 import (
 	"cmp"
-	"errors"
+	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
-	"github.com/tektoncd/pipeline/pkg/apis/config"
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
-	"sigs.k8s.io/kueue/fork/apis/tekton"
+	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/internal/files"
 	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
-	"sigs.k8s.io/kueue/pkg/features"
-	utilresource "sigs.k8s.io/kueue/pkg/util/resource"
 )
 
 // input is what the files hold.
 type input struct {
-	runs []givenRun
-	// definitions has the Pipelines and Tasks, by kind and name. Only those that a run uses are decoded.
-	definitions map[[2]string][]manifest.Object
-	limitRanges []corev1.LimitRange
-	// defaults and flags are nil unless the files have Tekton's ConfigMaps.
-	defaults    *config.Defaults
-	flags       *config.FeatureFlags
-	kueueConfig configapi.Configuration
-	warn        func(string, ...any)
+	files.Settings
+	// runs has the PipelineRuns, and pipelines a run that stands for each Pipeline.
+	runs, pipelines []*givenRun
+	// definitions has the Pipelines and Tasks, by kind. Only those that a run uses are decoded.
+	definitions map[string][]manifest.Object
+	warn        files.Warn
 }
 
 type givenRun struct {
 	*tektonv1.PipelineRun
-	file, title string
+	// object is the run, or the Pipeline that it stands for.
+	object manifest.Object
+	title  string
+	// pipeline is the one of the files that the run was found to use, or nil.
+	pipeline *unstructured.Unstructured
 }
 
-const (
-	defaultsConfigMap = "config-defaults"
-	flagsConfigMap    = "feature-flags"
-)
+func (r *givenRun) isStandIn() bool { return r.object.GetKind() == pipeline.PipelineControllerName }
 
-func readInput(objects []manifest.Object, warn func(string, ...any)) (*input, error) {
-	in := &input{definitions: map[[2]string][]manifest.Object{}, warn: warn}
-	// What the chart installs, with every reservation allowed.
-	in.kueueConfig.FeatureGates = map[string]bool{string(features.PartialPreemption): true}
-	in.kueueConfig.Integrations = &configapi.Integrations{PipelineRun: &configapi.PipelineRunIntegration{AllowRunOnly: true}}
-	var standIns []givenRun
+// readInput fails only on what would change every plan.
+func readInput(objects []manifest.Object, warn files.Warn) (*input, error) {
+	in := &input{definitions: map[string][]manifest.Object{}, warn: warn}
 	for _, object := range objects {
-		var err error
-		switch kind := object.GroupVersionKind().GroupKind().String(); kind {
-		case "PipelineRun.tekton.dev":
-			run := &tektonv1.PipelineRun{}
-			err = in.decode(object, run)
-			in.runs = append(in.runs, newGivenRun(run, object))
-		case "Pipeline.tekton.dev", "Task.tekton.dev":
-			key := [2]string{object.GetKind(), object.GetName()}
-			if in.definitions[key] = append(in.definitions[key], object); object.GetKind() == pipeline.PipelineControllerName {
-				standIns = append(standIns, newGivenRun(&tektonv1.PipelineRun{
-					ObjectMeta: metav1.ObjectMeta{Name: object.GetName(), Namespace: object.GetNamespace()},
-					Spec:       tektonv1.PipelineRunSpec{PipelineRef: &tektonv1.PipelineRef{Name: object.GetName()}},
-				}, object))
-			}
-		case "LimitRange":
-			var limitRange corev1.LimitRange
-			err = in.decode(object, &limitRange)
-			in.limitRanges = append(in.limitRanges, withDefaults(limitRange))
-		case "ConfigMap":
-			if name := object.GetName(); name == defaultsConfigMap || name == flagsConfigMap {
-				err = in.readTektonConfig(object)
-			}
-		case "Configuration." + configapi.SchemeGroupVersion.Group:
-			err = in.readConfiguration(object)
+		if strings.Contains(object.GetNamespace(), "$(") {
+			object.SetNamespace("")
 		}
-		if err != nil {
-			return nil, err
+		switch kind := object.GroupVersionKind(); {
+		case kind.Group == "triggers."+pipeline.GroupName:
+			for _, run := range templatedRuns(object.Object) {
+				in.addRun(manifest.Object{Unstructured: run, File: object.File}, fmt.Sprintf(" (in %s %s)", kind.Kind, object.GetName()))
+			}
+		case kind.Group != pipeline.GroupName:
+			if err := in.Read(object, warn); err != nil {
+				return nil, err
+			}
+		case kind.Kind == pipeline.PipelineRunControllerName:
+			in.addRun(object, "")
+		case kind.Kind == pipeline.PipelineControllerName || kind.Kind == pipeline.TaskControllerName:
+			if in.definitions[kind.Kind] = append(in.definitions[kind.Kind], object); kind.Kind == pipeline.PipelineControllerName {
+				in.addStandIn(object)
+			}
 		}
-	}
-	if len(in.runs) == 0 {
-		in.runs = standIns
-	}
-	if len(in.runs) == 0 {
-		return nil, errors.New("the files hold no PipelineRun or Pipeline of tekton.dev; add the file that has one")
 	}
 	return in, nil
 }
 
-// newGivenRun drops what a run that was exported from a cluster has gained there.
-func newGivenRun(run *tektonv1.PipelineRun, object manifest.Object) givenRun {
-	run.Name = cmp.Or(run.Name, strings.TrimRight(run.GenerateName, "-."), "unnamed")
-	run.Status, run.Spec.Status, run.DeletionTimestamp = tektonv1.PipelineRunStatus{}, tektonv1.PipelineRunSpecStatusPending, nil
-	run.OwnerReferences = nil
-	return givenRun{PipelineRun: run, file: object.File, title: object.GetKind() + " " + run.Name}
+func (in *input) addRun(object manifest.Object, within string) {
+	if strings.Contains(object.GetNamespace(), "$(") {
+		object.SetNamespace("")
+	}
+	name := cmp.Or(object.GetName(), strings.TrimRight(object.GetGenerateName(), "-."), "unnamed")
+	in.runs = append(in.runs, &givenRun{PipelineRun: &tektonv1.PipelineRun{ObjectMeta: metav1.ObjectMeta{Name: name}}, object: object, title: object.GetKind() + " " + name + within})
 }
 
-func (in *input) readTektonConfig(object manifest.Object) error {
-	var configMap corev1.ConfigMap
-	err := in.decode(object, &configMap)
-	if err != nil {
-		return err
+func (in *input) addStandIn(object manifest.Object) {
+	standIn := &givenRun{object: object, title: object.GetKind() + " " + object.GetName(), PipelineRun: &tektonv1.PipelineRun{
+		ObjectMeta: metav1.ObjectMeta{Name: object.GetName(), Namespace: object.GetNamespace()},
+		Spec:       tektonv1.PipelineRunSpec{PipelineRef: &tektonv1.PipelineRef{Name: object.GetName()}},
+	}}
+	for _, other := range in.pipelines {
+		if other.Name == standIn.Name && other.Namespace == standIn.Namespace && sameSpec(other.object.Unstructured, object.Unstructured) {
+			return
+		} else if other.Name == standIn.Name {
+			other.title = fmt.Sprintf("%s %s (%s)", object.GetKind(), other.Name, other.object.File)
+			standIn.title = fmt.Sprintf("%s %s (%s)", object.GetKind(), other.Name, object.File)
+		}
 	}
-	if configMap.Name == defaultsConfigMap {
-		in.defaults, err = config.NewDefaultsFromConfigMap(&configMap)
-	} else {
-		in.flags, err = config.NewFeatureFlagsFromConfigMap(&configMap)
+	in.pipelines = append(in.pipelines, standIn)
+}
+
+func sameSpec(a, b *unstructured.Unstructured) bool {
+	return equality.Semantic.DeepEqual(a.Object["spec"], b.Object["spec"])
+}
+
+// decode also drops what a run that was exported from a cluster has gained there.
+func (r *givenRun) decode(warn files.Warn) error {
+	if name := r.Name; !r.isStandIn() {
+		if err := files.Decode(r.object, r.PipelineRun, warn); err != nil {
+			return err
+		}
+		r.Name = name
 	}
-	if err != nil {
-		return fmt.Errorf("%s: ConfigMap %s: %w", object.File, configMap.Name, err)
-	}
+	r.Status, r.Spec.Status, r.DeletionTimestamp, r.OwnerReferences = tektonv1.PipelineRunStatus{}, tektonv1.PipelineRunSpecStatusPending, nil, nil
 	return nil
 }
 
-func (in *input) readConfiguration(object manifest.Object) error {
-	in.kueueConfig = configapi.Configuration{}
-	if err := in.decode(object, &in.kueueConfig); err != nil {
-		return err
-	}
-	in.kueueConfig.Integrations = cmp.Or(in.kueueConfig.Integrations, &configapi.Integrations{})
-	if errs := tekton.ValidateConfiguration(in.kueueConfig.Integrations.PipelineRun, pipelineRunPath); len(errs) > 0 {
-		return fmt.Errorf("%s: %w", object.File, errs.ToAggregate())
-	}
-	return nil
-}
-
-// withDefaults fills a LimitRange in as the API server does.
-func withDefaults(limitRange corev1.LimitRange) corev1.LimitRange {
-	for i := range limitRange.Spec.Limits {
-		item := &limitRange.Spec.Limits[i]
-		item.Default = utilresource.MergeResourceListKeepFirst(item.Default, item.Max)
-		for _, fallback := range []corev1.ResourceList{item.Default, item.Min} {
-			item.DefaultRequest = utilresource.MergeResourceListKeepFirst(item.DefaultRequest, fallback)
+// templatedRuns finds the runs of a TriggerTemplate, which a Trigger or an EventListener may also have inline. Its params get their defaults.
+func templatedRuns(node any) (runs []*unstructured.Unstructured) {
+	switch node := node.(type) {
+	case []any:
+		for _, child := range node {
+			runs = append(runs, templatedRuns(child)...)
+		}
+	case map[string]any:
+		for _, key := range slices.Sorted(maps.Keys(node)) {
+			templates, _ := node[key].([]any)
+			if !strings.EqualFold(key, "resourcetemplates") {
+				runs, templates = append(runs, templatedRuns(node[key])...), nil
+			}
+			for _, template := range templates {
+				content, _ := withDefaults(template, node["params"]).(map[string]any)
+				if run := (&unstructured.Unstructured{Object: content}); run.GroupVersionKind().GroupKind() == tektonv1.Kind(pipeline.PipelineRunControllerName) {
+					runs = append(runs, run)
+				}
+			}
 		}
 	}
-	return limitRange
+	return runs
 }
 
-// sameNamespace takes an object that names no namespace to be in any.
-func sameNamespace(a, b string) bool { return a == b || a == "" || b == "" }
-
-// find returns the definition of a name, or nil. It refuses to choose between two that differ.
-func (in *input) find(kind, namespace, name string) (*manifest.Object, error) {
-	var found *manifest.Object
-	for _, object := range in.definitions[[2]string{kind, name}] {
-		switch {
-		case !sameNamespace(object.GetNamespace(), namespace):
-		case found == nil:
-			found = &object
-		case !equality.Semantic.DeepEqual(found.Object["spec"], object.Object["spec"]):
-			return nil, fmt.Errorf("%s %q differs between %s and %s; leave one out", kind, name, found.File, object.File)
+// withDefaults substitutes in the template's text, as Triggers does. It returns the template as it is if that fails.
+func withDefaults(template, params any) (result any) {
+	text, _ := json.Marshal(template)
+	list, _ := params.([]any)
+	for _, entry := range list {
+		param, _ := entry.(map[string]any)
+		if value, found := param["default"]; found {
+			quoted, _ := json.Marshal(fmt.Sprint(value))
+			text = []byte(strings.ReplaceAll(string(text), fmt.Sprintf("$(tt.params.%v)", param["name"]), string(quoted[1:len(quoted)-1])))
 		}
 	}
-	return found, nil
+	if json.Unmarshal(text, &result) != nil {
+		return template
+	}
+	return result
+}
+
+// pick returns the runs of a name, or else the Pipelines. The name may begin with its kind.
+func (in *input) pick(wanted string) ([]*givenRun, error) {
+	kind, name, hasKind := strings.Cut(strings.TrimSpace(wanted), "/")
+	if !hasKind {
+		kind, name = "", kind
+	}
+	var choices []string
+	for _, all := range [][]*givenRun{in.runs, in.pipelines} {
+		var picked []*givenRun
+		for _, run := range all {
+			if run.Name == strings.TrimRight(name, "-.") && (kind == "" || strings.EqualFold(kind, run.object.GetKind())) {
+				picked = append(picked, run)
+			}
+			choices = append(choices, strings.ToLower(run.object.GetKind())+"/"+run.Name)
+		}
+		if picked != nil {
+			return picked, nil
+		}
+	}
+	return nil, fmt.Errorf("--name %q: the files hold no such run or Pipeline; choose from: %s", wanted, strings.Join(slices.Compact(choices), ", "))
 }

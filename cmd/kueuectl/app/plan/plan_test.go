@@ -50,10 +50,10 @@ spec: {pipelineRef: {name: ci}, params: [{name: shards, value: [a, b, c]}]}
 	all = task + "---\n" + graph + "---\n" + run
 )
 
-type files = map[string]string
+type folder = map[string]string
 
 // planOf runs the command in a folder of files, with no kubeconfig.
-func planOf(t *testing.T, content files, stdin io.Reader, args ...string) (stdout, stderr string, err error) {
+func planOf(t *testing.T, content folder, stdin io.Reader, args ...string) (stdout, stderr string, err error) {
 	t.Helper()
 	t.Chdir(t.TempDir())
 	t.Setenv("KUBECONFIG", "absent")
@@ -69,7 +69,7 @@ func planOf(t *testing.T, content files, stdin io.Reader, args ...string) (stdou
 	return out.String(), errOut.String(), err
 }
 
-func mustPlan(t *testing.T, content files, args ...string) string {
+func mustPlan(t *testing.T, content folder, args ...string) string {
 	t.Helper()
 	stdout, stderr, err := planOf(t, content, strings.NewReader(all), args...)
 	if err != nil || stderr != "" {
@@ -82,14 +82,14 @@ func TestTable(t *testing.T) {
 	const limitRange = "{apiVersion: v1, kind: LimitRange, metadata: {name: l}, spec: {limits: [{type: Container, default: {memory: 1Gi}}]}}"
 	g := gomega.NewWithT(t)
 	for _, tc := range []struct {
-		content files
+		content folder
 		want    []string
 	}{
-		{files{"a.yaml": all}, []string{`each +3 +cpu=1 `, `Sum: +cpu=5500m\n`, `Peak: +cpu=4500m\n`, `Largest Pod: +cpu=1500m \(side\)`, `Request nothing: +end\n`, "not checked"}},
-		{files{"a.yaml": task, "b.yaml": graph}, []string{"^Pipeline ci", `each +2 `}},
-		{files{"a.yaml": all, "b.yaml": limitRange}, []string{`first +1 +cpu=1,memory=1Gi`, `Request nothing: +<none>`}},
-		{files{"a.yaml": strings.Replace(all, "ci-}", "ci-, annotations: {kueue.x-k8s.io/max-parallel: each=1}}", 1)}, []string{`each +3 +cpu=1 +1 at a time`, `Peak: +cpu=2500m`}},
-		{files{"a.yaml": all, "b.yaml": "{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration}"}, []string{`Needed to start: +cpu=5500m \(AllTasks\)`}},
+		{folder{"a.yaml": all}, []string{`each +3 +cpu=1 `, `Sum: +cpu=5500m\n`, `Peak: +cpu=4500m\n`, `Largest Pod: +cpu=1500m \(side\)`, `Request nothing: +end\n`, "not checked"}},
+		{folder{"a.yaml": task, "b.yaml": graph}, []string{"^Pipeline ci", `each +2 `}},
+		{folder{"a.yaml": all, "b.yaml": limitRange}, []string{`first +1 +cpu=1,memory=1Gi`, `Request nothing: +<none>`}},
+		{folder{"a.yaml": strings.Replace(all, "ci-}", "ci-, annotations: {kueue.x-k8s.io/max-parallel: each=1}}", 1)}, []string{`each +3 +cpu=1 +1 at a time`, `Peak: +cpu=2500m`}},
+		{folder{"a.yaml": all, "b.yaml": "{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration}"}, []string{`Needed to start: +cpu=5500m \(AllTasks\)`}},
 	} {
 		output := mustPlan(t, tc.content, "-f", ".")
 		for _, want := range tc.want {
@@ -123,9 +123,9 @@ spec:
 		{steps, fmt.Sprintf(config, "defaultTaskRequests: {cpu: 250m}"), `free +1 +<none> +charged cpu=250m by default(?s:.*)Sum: +cpu=3250m\nPeak: +cpu=3250m`},
 		{steps, fmt.Sprintf(config, "defaultTaskRequests: {cpu: 4}"), `Largest Pod: +cpu=4 \(free\)`},
 	} {
-		g.Expect(mustPlan(t, files{"a.yaml": tc.pipeline + "---\n" + tc.other}, "-f", ".")).To(gomega.MatchRegexp(tc.want))
+		g.Expect(mustPlan(t, folder{"a.yaml": tc.pipeline + "---\n" + tc.other}, "-f", ".")).To(gomega.MatchRegexp(tc.want))
 	}
-	_, _, err := planOf(t, files{"a.yaml": strings.Replace(largest, "largest", "most", 1)}, nil, "-f", ".")
+	_, _, err := planOf(t, folder{"a.yaml": strings.Replace(largest, "largest", "most", 1)}, nil, "-f", ".")
 	g.Expect(err).To(gomega.MatchError(gomega.MatchRegexp("the Pipeline's metadata.annotations.*must be Sum or Largest")))
 }
 
@@ -140,7 +140,7 @@ func TestFilesAsPeopleKeepThem(t *testing.T) {
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(all)
 	g.Expect(err).NotTo(gomega.HaveOccurred())
 	list := fmt.Sprintf(`{"apiVersion": "v1", "kind": "List", "items": [%s, %s, %s]}`, asJSON(task), asJSON(graph), asJSON(run))
-	for name, content := range map[string]files{
+	for name, content := range map[string]folder{
 		"folders":      {".tekton/run.YML": run, "a b/c/task.yaml": task, "pipeline.json": asJSON(graph), "README.md": ": ["},
 		"CRLF and BOM": {"a.yaml": "\ufeff---\r\n" + strings.ReplaceAll(all, "\n", "\r\n")},
 		"UTF-16":       {"a.yaml": utf16},
@@ -154,7 +154,7 @@ func TestFilesAsPeopleKeepThem(t *testing.T) {
 	} {
 		g.Expect(mustPlan(t, content, "-f", ".", "-o", "JSON")).To(gomega.Equal(want), name)
 	}
-	g.Expect(mustPlan(t, files{"a": task, "b,c": graph, "d": run}, "-f", "a", "b,c", "-f", "d", "./d", "-o", "json")).To(gomega.Equal(want))
+	g.Expect(mustPlan(t, folder{"a": task, "b,c": graph, "d": run}, "-f", "a", "b,c", "-f", "d", "./d", "-o", "json")).To(gomega.Equal(want))
 }
 
 func TestFormats(t *testing.T) {
@@ -164,12 +164,12 @@ func TestFormats(t *testing.T) {
 	g.Expect([]any{wl.Kind, string(wl.Spec.QueueName), len(wl.Spec.PodSets), wl.Spec.PodSets[2].Count}).To(gomega.Equal([]any{"Workload", "team", 5, int32(3)}))
 
 	var list kueue.WorkloadList
-	g.Expect(json.Unmarshal([]byte(mustPlan(t, files{"a.yaml": run}, "-f", "-", "-f", "a.yaml", "-o", "json")), &list)).To(gomega.Succeed())
+	g.Expect(json.Unmarshal([]byte(mustPlan(t, folder{"a.yaml": run}, "-f", "-", "-f", "a.yaml", "-o", "json")), &list)).To(gomega.Succeed())
 	g.Expect(list.Items).To(gomega.HaveEach(gomega.HaveField("Kind", "Workload")))
 	g.Expect(list.Items).To(gomega.HaveLen(2))
 
 	//nolint:dupword // One edge ends where the next begins.
-	g.Expect(mustPlan(t, files{"a.yaml": strings.Replace(all, "generateName: ci-", `name: 'a"]<b'`, 1)}, "-f", ".", "-o", "mermaid")).To(gomega.Equal(`flowchart TD
+	g.Expect(mustPlan(t, folder{"a.yaml": strings.Replace(all, "generateName: ci-", `name: 'a"]<b'`, 1)}, "-f", ".", "-o", "mermaid")).To(gomega.Equal(`flowchart TD
   subgraph r0["PipelineRun a#34;#93;#60;b"]
     r0t0["first<br/>1 x cpu=1"]
     r0t1["each<br/>3 x cpu=1"]
@@ -183,9 +183,11 @@ func TestFormats(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	with := func(old, replacement string) files { return files{"a.yaml": strings.Replace(all, old, replacement, 1)} }
-	for want, content := range map[string]files{
-		`b.yaml: document 2: .*line`:                                {"a.yaml": all, "b.yaml": "a: 1\n---\nb: ["},
+	with := func(old, replacement string) folder {
+		return folder{"a.yaml": strings.Replace(all, old, replacement, 1)}
+	}
+	for want, content := range map[string]folder{
+		`b.yaml: document 2: .*line`:                                {"a.yaml": all, "b.yaml": task + "---\nb: ["},
 		`b.yaml: .*more than 16 MiB`:                                {"a.yaml": all, "b.yaml": strings.Repeat("#", manifest.MaxBytes)},
 		`hold no PipelineRun or Pipeline`:                           {"a.yaml": task},
 		`a.yaml: PipelineRun ci: task "first": Task "work" is not`:  {"a.yaml": graph + "---\n" + run},
@@ -198,7 +200,7 @@ func TestRefusals(t *testing.T) {
 		`the hub resolver needs a cluster`:                          with("taskRef: {name: work}", "taskRef: {resolver: hub}"),
 		`kueue.x-k8s.io/reservation`:                                with("ci-}", "ci-, annotations: {kueue.x-k8s.io/reservation: some}}"),
 		`has 204 tasks`:                                             with("  finally:", strings.Repeat("  - {name: t, taskRef: {name: work}}\n", 200)+"  finally:"),
-		`b.yaml: .*if it is a template`:                             {"a.yaml": all, "b.yaml": "value: {{ revision }}"},
+		`b.yaml: .*if it is a template`:                             {"a.yaml": all, "b.yaml": task + "  description: {{ .Values.text }}"},
 		`b.yaml: ConfigMap feature-flags: .*maybe`:                  {"a.yaml": all, "b.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: feature-flags}, data: {coschedule: maybe}}"},
 		`^a.yaml: Pipeline p: the pipeline has no tasks`:            {"a.yaml": "{apiVersion: tekton.dev/v1, kind: Pipeline, metadata: {name: p}}"},
 		`task "first" has nothing to run`:                           with("first, taskRef: {name: work}", "first"),
@@ -210,7 +212,7 @@ func TestRefusals(t *testing.T) {
 	}
 	_, stderr, err := planOf(t, with("computeResources", "resources"), nil, "-f", ".")
 	gomega.NewWithT(t).Expect(stderr, err).To(gomega.ContainSubstring(`a.yaml: Task work: unknown field "spec.steps[0].resources"`))
-	_, stderr, err = planOf(t, files{"a.yaml": task, "b.yaml": strings.Replace(graph, ", default: [a, b]", "", 1)}, nil, "-f", ".")
+	_, stderr, err = planOf(t, folder{"a.yaml": task, "b.yaml": strings.Replace(graph, ", default: [a, b]", "", 1)}, nil, "-f", ".")
 	gomega.NewWithT(t).Expect(stderr, err).To(gomega.ContainSubstring(`task "each" depend on the param "shards", which has no value`))
 }
 

@@ -19,6 +19,7 @@ import (
 
 	configapi "sigs.k8s.io/kueue/apis/config/v1beta2"
 	"sigs.k8s.io/kueue/cmd/kueuectl/app/clientgetter"
+	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/internal/files"
 	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/runclient"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
@@ -26,7 +27,6 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
-	"sigs.k8s.io/kueue/pkg/features"
 )
 
 const (
@@ -62,7 +62,7 @@ func (o *options) newPlanner(ctx context.Context, getter clientgetter.ClientGett
 			o.warn("assuming Tekton's default settings: %v", err)
 		}
 	}
-	p.tekton.Defaults, p.tekton.FeatureFlags = cmp.Or(in.defaults, p.tekton.Defaults), cmp.Or(in.flags, p.tekton.FeatureFlags)
+	in.Override(p.tekton)
 	return p
 }
 
@@ -84,11 +84,14 @@ func connect(ctx context.Context, getter clientgetter.ClientGetter) (client.Clie
 	return runclient.New(restConfig)
 }
 
-func (p *planner) plan(ctx context.Context, given givenRun) (*report, error) {
+func (p *planner) plan(ctx context.Context, given *givenRun) (*report, error) {
+	if err := given.decode(p.warn); err != nil {
+		return nil, err
+	}
 	ctx = config.ToContext(ctx, p.tekton)
 	run, named := given.PipelineRun, given.Namespace
 	if p.explicit {
-		if !sameNamespace(named, p.namespace) {
+		if !files.SameNamespace(named, p.namespace) {
 			return nil, fmt.Errorf("metadata.namespace is %q and --namespace is %q; leave one out", named, p.namespace)
 		}
 		named = p.namespace
@@ -100,7 +103,7 @@ func (p *planner) plan(ctx context.Context, given givenRun) (*report, error) {
 		return nil, err
 	}
 
-	refs := newReferences(p.cluster, p.in, named)
+	refs := newReferences(p.cluster, p.in, given, named)
 	defer refs.cleanUp(ctx)
 	resolver := &resolve.Resolver{Cache: refs, API: refs, Writer: refs, Run: run}
 	if p.cluster == nil {
@@ -126,15 +129,17 @@ func (p *planner) plan(ctx context.Context, given givenRun) (*report, error) {
 			p.warn("%s: the Workload is shown without its priority: %v", given.title, err)
 		}
 	}
-	return newReport(given.title, preview, queue), nil
+	planned := newReport(given.title, preview, queue)
+	planned.settingsFrom = p.in.From
+	return planned, nil
 }
 
 // readNamespace puts the run in its queue. It returns that queue, or nil if it cannot be judged, and the LimitRanges that apply.
-func (p *planner) readNamespace(ctx context.Context, run givenRun, named string) (*diagnosis.Queue, []corev1.LimitRange, error) {
+func (p *planner) readNamespace(ctx context.Context, run *givenRun, named string) (*diagnosis.Queue, []corev1.LimitRange, error) {
 	if p.queue != "" {
 		metav1.SetMetaDataLabel(&run.ObjectMeta, constants.QueueLabel, p.queue)
 	}
-	limitRanges := slices.DeleteFunc(slices.Clone(p.in.limitRanges), func(given corev1.LimitRange) bool { return !sameNamespace(given.Namespace, named) })
+	limitRanges := p.in.LimitRangesIn(named)
 	if p.cluster == nil {
 		return nil, limitRanges, nil
 	}
@@ -158,22 +163,18 @@ func (p *planner) readNamespace(ctx context.Context, run givenRun, named string)
 	case name == "":
 		metav1.SetMetaDataLabel(&run.ObjectMeta, constants.QueueLabel, queue.Local.Name)
 	}
-	queue.Resources = ptr.Deref(p.in.kueueConfig.Resources, configapi.Resources{})
+	queue.Resources = ptr.Deref(p.in.Kueue().Resources, configapi.Resources{})
 	return queue, limitRanges, nil
 }
 
 // preview asks again until the resolvers have answered.
 func (p *planner) preview(ctx context.Context, resolver *resolve.Resolver, limitRanges []corev1.LimitRange, queue *diagnosis.Queue) (*pipelinerun.Preview, error) {
-	policy := settings.Policy{
-		PipelineRunIntegration: ptr.Deref(p.in.kueueConfig.Integrations.PipelineRun, configapi.PipelineRunIntegration{}),
-		Elastic:                p.in.kueueConfig.FeatureGates[string(features.PartialPreemption)],
-	}
 	schemeOnly, err := runclient.New(&rest.Config{})
 	if err != nil {
 		return nil, err
 	}
 	for deadline := time.Now().Add(resolveTimeout); ; time.Sleep(250 * time.Millisecond) {
-		preview, err := pipelinerun.NewPreviewIn(ctx, schemeOnly, resolver, policy, limitRanges, queue)
+		preview, err := pipelinerun.NewPreviewIn(ctx, schemeOnly, resolver, p.in.Policy(), limitRanges, queue)
 		if !errors.Is(err, resolve.ErrInProgress) {
 			return preview, err
 		}

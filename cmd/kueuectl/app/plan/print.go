@@ -67,6 +67,9 @@ func printTables(out io.Writer, reports []*report) error {
 		line("Sum:\t%s\nPeak:\t%s\nLargest Pod:\t%s", runclient.Resources(r.sum), runclient.Resources(r.peak), r.largest())
 		line("Largest step:\t%s", r.saving())
 		line("Request nothing:\t%s\nThe run itself:\t%s", r.requestNothing(), runclient.Resources(r.own))
+		if r.settingsFrom != nil {
+			line("Settings from:\t%s", strings.Join(r.settingsFrom, ", "))
+		}
 		line("Needed to start:\t%s (%s)\nFits its queue:\t%s", runclient.Resources(r.admission), r.workload.Annotations[tekton.ReservationAnnotation], r.verdict())
 		for _, obstacle := range r.obstacles {
 			line("  %s", obstacle)

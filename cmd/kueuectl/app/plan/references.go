@@ -3,8 +3,6 @@ package plan
 import (
 	"context"
 	"fmt"
-	"path"
-	"strings"
 	"sync"
 	"time"
 
@@ -15,6 +13,7 @@ import (
 	"knative.dev/pkg/apis"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/internal/files"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
 )
 
@@ -22,7 +21,8 @@ import (
 type references struct {
 	// Client is nil without a cluster.
 	client.Client
-	in *input
+	in  *input
+	run *givenRun
 	// namespace is empty if neither the run nor the command names one.
 	namespace string
 
@@ -32,8 +32,8 @@ type references struct {
 	created []client.Object
 }
 
-func newReferences(c client.Client, in *input, namespace string) *references {
-	return &references{Client: c, in: in, namespace: namespace, prefix: "plan-" + rand.String(5) + "-"}
+func newReferences(c client.Client, in *input, run *givenRun, namespace string) *references {
+	return &references{Client: c, in: in, run: run, namespace: namespace, prefix: "plan-" + rand.String(5) + "-"}
 }
 
 func (r *references) Get(ctx context.Context, key client.ObjectKey, object client.Object, _ ...client.GetOption) error {
@@ -41,7 +41,7 @@ func (r *references) Get(ctx context.Context, key client.ObjectKey, object clien
 		key.Name = r.prefix + key.Name
 		return r.Client.Get(ctx, key, object)
 	}
-	found, err := r.fromFiles(ctx, r.namespace, key.Name, object)
+	found, err := r.fromFiles(ctx, reference{kind: kindOf(object), namespace: r.namespace, name: key.Name}, object)
 	switch {
 	case found || err != nil:
 		return err
@@ -65,37 +65,34 @@ func kindOf(definition any) string {
 	return pipeline.TaskControllerName
 }
 
-func (r *references) fromFiles(ctx context.Context, namespace, name string, into any) (bool, error) {
+func (r *references) fromFiles(ctx context.Context, ref reference, into any) (_ bool, err error) {
 	// Tasks are resolved in parallel, and warnings go to one stream.
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	object, err := r.in.find(kindOf(into), namespace, name)
-	if object == nil {
-		return false, err
+	object := &r.run.object
+	if ref.kind != object.GetKind() {
+		if object, err = r.in.find(ref); object == nil {
+			return false, err
+		}
 	}
-	err = r.in.decode(*object, into)
+	if ref.kind == pipeline.PipelineControllerName {
+		r.run.pipeline = object.Unstructured
+	}
+	err = files.Decode(*object, into, r.in.warn)
 	if definition, ok := into.(apis.Defaultable); ok && err == nil {
 		definition.SetDefaults(ctx)
 	}
 	return true, err
 }
 
-// standIn answers for a resolver, where there is no cluster, with the definition that has the name in the reference.
+// standIn answers for a resolver, where there is no cluster.
 func (r *references) standIn(ctx context.Context, resolver tektonv1.ResolverName, params tektonv1.Params, into any) error {
-	var name string
-	for _, param := range params {
-		switch value := param.Value.StringVal; {
-		case param.Name == "name":
-			name = value
-		case param.Name == "pathInRepo", param.Name == "url" && resolver == "http":
-			name = strings.TrimSuffix(path.Base(value), path.Ext(value))
-		}
-	}
-	found, err := r.fromFiles(ctx, "", name, into)
+	ref := referenceOf(kindOf(into), resolver, params)
+	found, err := r.fromFiles(ctx, ref, into)
 	if found || err != nil {
 		return err
 	}
-	return &resolve.Error{Message: fmt.Sprintf("the %s resolver needs a cluster; use one, or add a %s named %q with -f", resolver, kindOf(into), name)}
+	return &resolve.Error{Message: fmt.Sprintf("the %s resolver needs a cluster; use one, or add a %s named %q with -f", resolver, ref.kind, ref.name)}
 }
 
 // Create makes a request with no owner, because the garbage collector would find that the run does not exist.

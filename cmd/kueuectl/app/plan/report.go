@@ -29,6 +29,8 @@ type report struct {
 	// queue is nil if the fit was not judged.
 	queue     *diagnosis.Queue
 	obstacles []diagnosis.Finding
+	// settingsFrom names the files whose LimitRanges, ConfigMaps or Configuration were applied.
+	settingsFrom []string
 }
 
 type taskReport struct {

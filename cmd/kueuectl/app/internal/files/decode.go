@@ -1,4 +1,5 @@
-package plan
+// Package files reads what people give to the commands that need no cluster.
+package files
 
 import (
 	"context"
@@ -10,6 +11,7 @@ import (
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	tektonv1beta1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1beta1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"knative.dev/pkg/apis"
 	kjson "sigs.k8s.io/json"
@@ -18,23 +20,24 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
 )
 
-var pipelineRunPath = field.NewPath("integrations", "pipelineRun")
+// Warn reports something that does not stop the command.
+type Warn func(format string, args ...any)
 
-// decode reads an object into its type, which for Tekton's is that of v1.
-func (in *input) decode(object manifest.Object, into any) error {
+// Decode reads an object into its type, which for Tekton's is that of v1.
+func Decode(object manifest.Object, into any, warn Warn) error {
 	where := fmt.Sprintf("%s: %s %s", object.File, object.GetKind(), object.GetName()+object.GetGenerateName())
-	unknown, err := decodeVersion(object, into)
+	unknown, err := decodeChecked(object, into)
 	if err != nil {
 		return fmt.Errorf("%s: %w", where, err)
 	}
 	// A misspelt computeResources would otherwise pass for a task that requests nothing.
 	for _, problem := range unknown {
-		in.warn("%s: %v is ignored", where, problem)
+		warn("%s: %v is ignored", where, problem)
 	}
 	return nil
 }
 
-func decodeVersion(object manifest.Object, into any) (unknown []error, err error) {
+func decodeChecked(object manifest.Object, into any) (unknown []error, err error) {
 	if invalid := checkQuantities(object.Object["spec"], field.NewPath("spec"), object.GetKind() == "LimitRange"); invalid != nil {
 		return nil, invalid
 	}
@@ -42,23 +45,33 @@ func decodeVersion(object manifest.Object, into any) (unknown []error, err error
 	if err != nil {
 		return nil, err
 	}
+	err = InVersion(object.GroupVersionKind(), into, func(target any) error {
+		unknown, err = kjson.UnmarshalStrict(data, target)
+		return err
+	})
+	return unknown, err
+}
+
+// InVersion has unmarshal fill in an object of the version that the file has, and converts that if it is one of Tekton's.
+func InVersion(kind schema.GroupVersionKind, into any, unmarshal func(any) error) error {
 	current, isTekton := into.(apis.Convertible)
-	switch version := object.GroupVersionKind().Version; {
-	case !isTekton || version == tektonv1.SchemeGroupVersion.Version:
-		return kjson.UnmarshalStrict(data, into)
-	case version != tektonv1beta1.SchemeGroupVersion.Version:
-		return nil, fmt.Errorf("apiVersion %s is not served by Tekton; use tekton.dev/v1", object.GetAPIVersion())
+	switch {
+	case !isTekton || kind.Version == tektonv1.SchemeGroupVersion.Version:
+		return unmarshal(into)
+	case kind.Version != tektonv1beta1.SchemeGroupVersion.Version:
+		return fmt.Errorf("apiVersion %s is not served by Tekton; use tekton.dev/v1", kind.GroupVersion())
 	}
 	//nolint:staticcheck // People still keep this version.
 	old := map[string]apis.Convertible{
 		pipeline.PipelineRunControllerName: &tektonv1beta1.PipelineRun{},
 		pipeline.PipelineControllerName:    &tektonv1beta1.Pipeline{},
+		pipeline.TaskRunControllerName:     &tektonv1beta1.TaskRun{},
 		pipeline.TaskControllerName:        &tektonv1beta1.Task{},
-	}[object.GetKind()]
-	if unknown, err = kjson.UnmarshalStrict(data, old); err != nil {
-		return nil, err
+	}[kind.Kind]
+	if err := unmarshal(old); err != nil {
+		return err
 	}
-	return unknown, old.ConvertTo(context.Background(), current)
+	return old.ConvertTo(context.Background(), current)
 }
 
 // checkQuantities names the field of a bad quantity, which the decoder does not.
