@@ -37,6 +37,8 @@ const (
 
 	// TopUpFlavorsAnnotation has the form "resource=flavor,...", and stands for the requiredFlavors of the top-up's PodSet.
 	TopUpFlavorsAnnotation = "kueue.x-k8s.io/top-up-flavors"
+	// TopUpForAnnotation has the form "Kind/name/podSet", and tells people which job and task a top-up is for.
+	TopUpForAnnotation = "kueue.x-k8s.io/top-up-for"
 	// TopUpAdmissionAnnotation identifies the admission of the owner that the top-up was made for.
 	TopUpAdmissionAnnotation = "kueue.x-k8s.io/top-up-admission"
 )

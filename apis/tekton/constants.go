@@ -41,6 +41,10 @@ const (
 	ResolvedSupersedeAnnotation = "kueue.x-k8s.io/resolved-supersede"
 	// SupersededByAnnotation is on a run that a newer one has ended, and names that.
 	SupersededByAnnotation = "kueue.x-k8s.io/superseded-by"
+	// UsageAnnotation is on a run that has ended, and holds a Usage as JSON.
+	UsageAnnotation = "kueue.x-k8s.io/usage"
+	// OutlineAnnotation is on a run's Workload, and holds the order of its tasks, from which its end is forecast.
+	OutlineAnnotation = "kueue.x-k8s.io/outline"
 	// SecondTryAnnotation marks a ResolutionRequest that repeats one whose params were refused, and counts the refusals.
 	SecondTryAnnotation = "kueue.x-k8s.io/second-try"
 

@@ -26,7 +26,7 @@ spec:
         summary: A tenth of the runs in {{ $labels.cluster_queue }} wait for more than half an hour.
     - alert: KueuePipelineRunsStalled
       expr: >-
-        sum by (cluster_queue) (kueue_pipelinerun_waiting_runs{cause="Quota"}) > 0
+        sum by (cluster_queue) (kueue_pipelinerun_waiting_runs{cause=~"Quota|QueueHead|Preemption"}) > 0
         and sum by (cluster_queue) (increase(kueue_pipelinerun_task_wait_seconds_count[1h])) == 0
       for: 1h
       labels: {severity: warning}
@@ -35,7 +35,7 @@ spec:
     - alert: KueuePipelineRunQuotaIdle
       expr: >-
         sum by (cluster_queue) (kueue_pipelinerun_quota_in_use{resource="cpu"}) / sum by (cluster_queue) (kueue_pipelinerun_quota_held{resource="cpu"}) < 0.25
-        and sum by (cluster_queue) (kueue_pipelinerun_waiting_runs{cause="Quota"}) > 0
+        and sum by (cluster_queue) (kueue_pipelinerun_waiting_runs{cause=~"Quota|QueueHead|Preemption"}) > 0
       for: 1h
       labels: {severity: info}
       annotations:

@@ -78,7 +78,7 @@ func NewTopUp(parent *kueue.Workload, of *kueue.PodSet, count int32, purpose str
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: parent.Namespace, Name: TopUpName(parent, of.Name),
 			Labels:      map[string]string{elasticapi.TopUpLabel: purpose},
-			Annotations: map[string]string{elasticapi.TopUpAdmissionAnnotation: admissionID(parent)},
+			Annotations: map[string]string{elasticapi.TopUpAdmissionAnnotation: admissionID(parent), elasticapi.TopUpForAnnotation: fmt.Sprintf("%s/%s", jobOf(parent), of.Name)},
 			OwnerReferences: []metav1.OwnerReference{{
 				APIVersion: workloadKind.GroupVersion().String(), Kind: workloadKind.Kind, Name: parent.Name, UID: parent.UID, Controller: new(true),
 			}},

@@ -49,7 +49,7 @@ func TestReferenceIsWhole(t *testing.T) {
 	for kind, tc := range map[string]struct{ source, name string }{
 		"labels and annotations": {text(t, "apis", `\.go$`), `= "((?:kueue|tekton)\.[a-z0-9.-]+/[a-z-]+)"`},
 		"fields":                 {text(t, "patches", `/carry-`), "(?m)^\\+.*`json:\"(\\w+)"},
-		"metrics":                {text(t, "pkg", `metrics/\w+\.go$`), `(?:counter|histogram|gauge)\("(\w+)"`},
+		"metrics":                {text(t, "pkg", `metrics/\w+\.go$`), `(?:counter|histogram|gauge|total)\("(\w+)"`},
 		"values":                 {text(t, "charts", `values\.yaml$`), `(?m)^  (\w+):`},
 	} {
 		names := regexp.MustCompile(tc.name).FindAllStringSubmatch(tc.source, -1)

@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/onsi/ginkgo/v2"
@@ -50,6 +53,29 @@ var _ = ginkgo.Describe("The docs", func() {
 		ns.finish(first, "roll-out")
 		ns.finish(third, "roll-out")
 		ns.expectSuccess(first, third)
+	})
+
+	ginkgo.It("have a guide for three teams whose commands work, and print what it shows", long, inCI, func() {
+		page, err := os.ReadFile(filepath.Join(harness.Root(), "site/content/en/docs/tasks/manage/three_teams.md"))
+		must(err)
+		for _, file := range []string{"nightly.yaml", "pull-request.yaml", "release.yaml", "deploy-production.yaml"} {
+			gomega.Expect(string(page)).To(gomega.ContainSubstring("create -f site/static/examples/tekton/teams/" + file))
+		}
+		// Generated names, the widths that follow from them, and which shards are stopped differ from time to time.
+		general := func(text string) string {
+			return regexp.MustCompile(`(nightly|production)-\w{5}|test-\d| +`).ReplaceAllString(text, " ")
+		}
+		var output []byte
+		for _, block := range regexp.MustCompile("(?s)```(shell|text)\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+			if block[1] == "text" {
+				gomega.Expect(general(string(output))).To(gomega.HaveSuffix(general(block[2])))
+				continue
+			}
+			shell := exec.Command("bash", "-e", "-c", block[2])
+			shell.Dir, shell.Env = harness.Root(), append(os.Environ(), "PATH="+shared.Bin+":"+os.Getenv("PATH"), "KUBECONFIG="+shared.Kubeconfig(), "HOME="+shared.Dir)
+			output, err = shell.CombinedOutput()
+			gomega.Expect(err).NotTo(gomega.HaveOccurred(), "%s\n%s", block[2], output)
+		}
 	})
 
 	ginkgo.It("have a PipelineRun example that works as the page says", func() {

@@ -60,7 +60,7 @@ var _ = ginkgo.Describe("Reclaim from a run", func() {
 			gomega.Expect(ns.live("owner")).To(gomega.HaveEach(gomega.HaveField("Schedulable", gomega.BeTemporally("<", graceEnds))))
 		}
 		ns.expectEvent(run, "Interrupted", "uses no retry")
-		ns.expectEvent(run, "WaitingForQuota", `Task "each" waits for quota in LocalQueue queue: 2 Pod(s) with 1 of cpu`)
+		ns.expectEvent(run, "WaitingForQuota", `Task "each" waits for quota in LocalQueue queue: 2 Pods with 1 of cpu`)
 		ns.complete(owner)
 		ns.awaitInUse("8")
 		ns.finish(run, slices.Repeat([]string{"each"}, 8)...)

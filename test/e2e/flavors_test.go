@@ -73,7 +73,7 @@ var _ = ginkgo.Describe("Flavors", func() {
 		job := ns.occupy("2")
 		ns.awaitOccupant(job)
 		run := ns.submit(ns.quickRun("run", task("apart", "cpu=1"), task("shares", "").Workspace("data")).ClaimTemplate("data"))
-		ns.expectEvent(run, "Queued", "insufficient unused quota")
+		ns.expectEvent(run, "Queued", " lacks ")
 		ns.vacate(job)
 		ns.expectExactSize(run)
 	})

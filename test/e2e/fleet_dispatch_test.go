@@ -83,7 +83,7 @@ func (f *fleet) describeDispatch() {
 		wrapper.Spec.PipelineSpec.Results = []tektonv1.PipelineResult{{Name: "digest", Value: *tektonv1.NewStructuredValues("$(tasks.build.results.digest)")}}
 		run := s.submit(wrapper)
 		gomega.Expect(run.Spec.ManagedBy).To(gomega.HaveValue(gomega.Equal(kueue.MultiKueueControllerName)))
-		s.expectWaiting(run, "PipelineRunPending", "insufficient unused quota for cpu")
+		s.expectWaiting(run, "PipelineRunPending", " lacks 1 of cpu")
 		s.expectWaiting(first, "Running", "Incomplete: 1")
 
 		worker.finish(first, "a")
@@ -162,7 +162,7 @@ func (f *fleet) describeDispatch() {
 		part := occupy("part", "2")
 		worker.awaitRunning(part, "work")
 		gomega.Expect(worker.stoppedTasks()).To(gomega.ConsistOf("each", "each"))
-		s.expectWaiting(run, "Running", `Task "each" waits for quota in LocalQueue queue: 2 Pod(s) with 1 of cpu`)
+		s.expectWaiting(run, "Running", `Task "each" waits for quota in LocalQueue queue: 2 Pods with 1 of cpu`)
 		worker.finish(part, "work")
 		worker.awaitLive("run", 4)
 

@@ -125,7 +125,7 @@ var _ = ginkgo.Describe("The move from tekton-kueue", long, ginkgo.Ordered, func
 		push := ns.submit(plain("push").Label("pipelinesascode.tekton.dev/event-type", "push"))
 		ns.awaitRunning(push, "a")
 		other := ns.submit(plain("other"))
-		ns.expectEvent(other, "Queued", "insufficient unused quota for build-vm")
+		ns.expectEvent(other, "Queued", "lacks 1 of build-vm")
 		gomega.Expect([]int32{*ns.workload(push).Spec.Priority, *ns.workload(other).Spec.Priority}).To(gomega.Equal([]int32{20, 10}))
 		ns.finish(push, "a")
 		ns.finish(other, "a")

@@ -58,7 +58,7 @@ var _ = ginkgo.Describe("Quota", func() {
 			must(err)
 			said = append(said, events...)
 		}
-		gomega.Expect(said).To(gomega.ContainElement(gomega.MatchRegexp("^Queued: .*insufficient unused quota")))
+		gomega.Expect(said).To(gomega.ContainElement(gomega.MatchRegexp("^Queued: .* lacks \\S+ of ")))
 		ns.expectNothingLeft()
 
 		ginkgo.By("still queueing a plain Pod, even one with the hold label")
@@ -93,7 +93,7 @@ var _ = ginkgo.Describe("Quota", func() {
 		plain := ns.submit(ns.quickRun("plain", task("a", "cpu=1"), task("b", "cpu=1")))
 		ns.expectSuccess(plain)
 		assisted := ns.submit(ns.quickRun("assisted", task("a", "cpu=1").Workspace("data"), task("b", "cpu=1")).ClaimTemplate("data").Reservation(tekton.AllTasks))
-		ns.expectEvent(assisted, "Queued", "insufficient quota for pods")
+		ns.expectEvent(assisted, "Queued", "of pods, even with the queue empty")
 	})
 
 	ginkgo.It("adds annotated requests to the run", func() {

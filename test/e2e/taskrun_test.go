@@ -53,7 +53,7 @@ var _ = ginkgo.Describe("A TaskRun that no PipelineRun owns", anyVersion, func()
 		second := ns.loneTaskRun("second", "")
 		second.Spec.TaskSpec, second.Spec.TaskRef, second.Spec.Timeout = nil, ns.throughResolver("a", "build").TaskRef, &metav1.Duration{Duration: 6 * time.Second}
 		ns.create(ns.loneTaskRun("first", "cpu=1"), second)
-		ns.expectTaskRunEvent("second", "Queued", "insufficient unused quota for cpu")
+		ns.expectTaskRunEvent("second", "Queued", `task "task" lacks 1 of cpu`)
 		gomega.Expect(ns.ctl("explain", "taskrun", "second")).To(gomega.And(gomega.MatchRegexp("State: +Queued"), gomega.ContainSubstring("cpu=2")))
 		gomega.Expect(ns.ctl("explain", "taskrun", "first")).To(gomega.MatchRegexp("task +running"))
 		time.Sleep(time.Until(second.CreationTimestamp.Add(8 * time.Second)))

@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -21,6 +22,7 @@ import (
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 	"sigs.k8s.io/kueue/fork/test/harness"
+	utilslices "sigs.k8s.io/kueue/pkg/util/slices"
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 )
 
@@ -121,6 +123,8 @@ func (l lane) run(t *bench, load *backlog) (*outcome, cost) {
 	meter, runs, start := t.watchPods(metav1.NamespaceAll), t.watchRuns(), time.Now()
 	var measured func() cost
 	var submitted int
+	var predictions []prediction
+	namespaces := slices.Compact(slices.Sorted(slices.Values(utilslices.Map(load.runs, func(run *backlogRun) string { return run.name }))))
 	for elapsed := time.Duration(0); elapsed < load.end(); elapsed += time.Second {
 		if elapsed == load.warmUp {
 			measured = t.measureCost(meter)
@@ -137,6 +141,9 @@ func (l lane) run(t *bench, load *backlog) (*outcome, cost) {
 		}
 		for ; submitted < limit && load.runs[submitted].at <= elapsed; submitted++ {
 			l.submit(t, &load.runs[submitted], submitted)
+		}
+		if l == paced && elapsed%time.Minute == 0 {
+			predictions = append(predictions, t.predictStarts(namespaces)...)
 		}
 		time.Sleep(time.Until(start.Add(elapsed + time.Second)))
 	}
@@ -161,11 +168,19 @@ func (l lane) run(t *bench, load *backlog) (*outcome, cost) {
 		t.Expect(!run.IsDone() || run.IsSuccessful()).To(gomega.BeTrue(), run.Name)
 		tr.runs[numberOf(run.Name)] = span{since(run.Status.StartTime), since(run.Status.CompletionTime)}
 	}
+	starts := map[string]time.Time{}
 	for _, pod := range meter.Pods() {
 		if pod.Task() != "" && !pod.Schedulable.IsZero() {
+			if first, found := starts[pod.Run()]; !found || pod.Schedulable.Before(first) {
+				starts[pod.Run()] = pod.Schedulable
+			}
 			life := span{since(new(metav1.NewTime(pod.Schedulable))), since(new(metav1.NewTime(pod.Ended)))}
 			tr.pods = append(tr.pods, podSpan{span: life, run: numberOf(pod.Run()), task: pod.Task(), cpu: new(pod.Requests()).Cpu().AsApproximateFloat64()})
 		}
+	}
+	if share, count := medianError(predictions, starts); l == paced {
+		t.Logf("%d expected starts were checked", count)
+		t.report(100*share, "%-off-expected-start", 25)
 	}
 	return load.measure(&tr, load.end()), spent
 }

@@ -7,5 +7,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - apiGroups: [visibility.kueue.x-k8s.io]
-  resources: [pipelineruns/placement, pipelineruns/taskruns, pipelineruns/pods, pipelineruns/log]
+  resources: [pipelineruns/placement, pipelineruns/taskruns, pipelineruns/pods, pipelineruns/log, localqueues/forecast]
   verbs: [get]

@@ -6,7 +6,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
@@ -23,6 +25,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/runclient"
 	"sigs.k8s.io/kueue/fork/internal/lonetask"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 )
 
 const none = "<none>"
@@ -94,9 +97,15 @@ func explainRun(ctx context.Context, getter clientgetter.ClientGetter, warnings 
 	if wl := r.workloads[run.UID]; wl != nil {
 		r.readEvents(ctx, client.MatchingFields{"involvedObject.uid": string(wl.UID)})
 	}
-	f := r.factsOf(ctx, run)
+	r.readQueues(ctx, *run)
+	f := r.factsOf(run, time.Now())
 	r.readChildren(ctx, f)
-	return explain(f), nil
+	e := explain(f)
+	if slices.ContainsFunc(e.Waits, func(wait diagnosis.Finding) bool { return wait.Kind.IsForQuota() }) {
+		holders, seesAll := r.readHolders(ctx, f, e.ClusterQueue)
+		e.Holders, e.HoldersHidden = holders, !seesAll
+	}
+	return e, nil
 }
 
 func (e *Explanation) print(out io.Writer) error {
@@ -114,7 +123,11 @@ func (e *Explanation) print(out io.Writer) error {
 	field("ClusterQueue", e.ClusterQueue)
 	field("Workload", e.Workload)
 	field("Worker", e.Worker)
+	field("Priority", e.priority())
 	field("Place in line", e.place())
+	start, end := e.expectedLines(time.Now())
+	field("Expected start", start)
+	field("Expected end", end)
 	field("Holds", runclient.Resources(e.Holds))
 	field("Locks", strings.Join(e.Locks, ", "))
 	field("Superseded by", e.SupersededBy)
@@ -123,6 +136,7 @@ func (e *Explanation) print(out io.Writer) error {
 		field("Waits", wait.Cause)
 		field("To unblock", wait.Remedy)
 	}
+	field("Quota held by", strings.Join(e.holderLines(), "\n"))
 	if err := w.Flush(); err != nil || len(e.Tasks) == 0 {
 		return err
 	}
@@ -132,6 +146,20 @@ func (e *Explanation) print(out io.Writer) error {
 		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", t.Name, t.State, runclient.Resources(t.Requests), t.detail())
 	}
 	return w.Flush()
+}
+
+func (e *Explanation) priority() string {
+	if e.Priority == nil {
+		return ""
+	}
+	text := fmt.Sprint(*e.Priority)
+	if e.PriorityClass != "" {
+		text += " (" + e.PriorityClass + ")"
+	}
+	if e.PriorityBoost != 0 {
+		text += fmt.Sprintf(", of which %d is from ageing or from runs that wait for its locks", e.PriorityBoost)
+	}
+	return text
 }
 
 func (e *Explanation) place() string {

@@ -89,6 +89,9 @@ func TestMembersOfATask(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "a-pod", OwnerReferences: []metav1.OwnerReference{{UID: first.UID, Controller: new(true)}}},
 		Spec:       corev1.PodSpec{SchedulingGates: []corev1.PodSchedulingGate{{Name: tekton.SchedulingGate}}},
 	}}
+	inPhase := func(phase corev1.PodPhase) []corev1.Pod {
+		return []corev1.Pod{{ObjectMeta: gated[0].ObjectMeta, Status: corev1.PodStatus{Phase: phase}}}
+	}
 	listed := tektonv1.TaskRunStatusFields{Steps: []tektonv1.StepState{{Name: "step"}}}
 	hasRun := tektonv1.TaskRunStatusFields{Steps: []tektonv1.StepState{{Name: "step", ContainerState: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}}
 	retried := tektonv1.TaskRunStatusFields{Steps: hasRun.Steps, RetriesStatus: tektonv1.RetriesStatus{{}}}
@@ -101,8 +104,13 @@ func TestMembersOfATask(t *testing.T) {
 		refused       bool
 		state, detail string
 	}{
-		"between waves":            {facts: facts{}, state: running, detail: "1 running, 2 held"},
-		"one lacks quota":          {facts: facts{topUps: topUp("ready")}, state: waiting, detail: "1 waiting, 1 running, 1 held, needs cpu=1"},
+		"no Pod yet":               {facts: facts{}, state: starting, detail: "1 starting, 2 held"},
+		"its Pod is pending":       {facts: facts{pods: inPhase(corev1.PodPending)}, first: hasRun, state: starting, detail: "1 starting, 2 held"},
+		"and has been for long":    {facts: facts{pods: inPhase(corev1.PodPending), now: time.Now()}, state: waiting, detail: "1 waiting, 2 held"},
+		"its Pod has ended":        {facts: facts{pods: inPhase(corev1.PodSucceeded)}, first: tektonv1.TaskRunStatusFields{PodName: "a-pod"}, state: ending, detail: "1 ending, 2 held"},
+		"its Pod may not be read":  {facts: facts{}, first: hasRun, state: running, detail: "1 running, 2 held"},
+		"between waves":            {facts: facts{pods: inPhase(corev1.PodRunning)}, state: running, detail: "1 running, 2 held"},
+		"one lacks quota":          {facts: facts{pods: inPhase(corev1.PodRunning), topUps: topUp("ready")}, state: waiting, detail: "1 waiting, 1 running, 1 held, needs cpu=1"},
 		"its Pod was refused":      {facts: facts{}, refused: true, state: held, detail: "3 held"},
 		"a retry's Pod":            {facts: facts{pods: gated}, first: retried, state: held, detail: "3 held"},
 		"interrupted":              {facts: facts{pods: gated, events: stopped}, state: interrupted, detail: "1 interrupted, 2 held"},

@@ -2,11 +2,11 @@ package explain
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -15,7 +15,6 @@ import (
 	"knative.dev/pkg/apis"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	visibility "sigs.k8s.io/kueue/apis/visibility/v1beta2"
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
@@ -26,22 +25,25 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	"sigs.k8s.io/kueue/pkg/util/priority"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
 
 // facts is what was read about a run. Whatever the user may not read is missing.
 type facts struct {
+	now      time.Time
 	run      *tektonv1.PipelineRun
 	workload *kueue.Workload
 	topUps   []kueue.Workload
 	queue    *diagnosis.Queue
-	place    *visibility.PendingWorkload
-	// events are those of the run and of its Workload.
+	position int32
+	expected *tekton.Expectation
+	// events are those of the run and of its Workload, and warnings that may be about its Pods.
 	events   []corev1.Event
 	taskRuns []tektonv1.TaskRun
 	pods     []corev1.Pod
-	// names says what the Workloads of the namespace are for.
-	names map[types.UID]string
+	// workloads has those of the namespace, by the UID of their job.
+	workloads map[types.UID]*kueue.Workload
 	// locks has those of the namespace.
 	locks map[string]*locks.Line
 }
@@ -62,7 +64,16 @@ type Explanation struct {
 	PreemptedBy  string              `json:"preemptedBy,omitempty"`
 	Locks        []string            `json:"locks,omitempty"`
 	SupersededBy string              `json:"supersededBy,omitempty"`
-	// Message is that of a run that has ended.
+	// Priority includes what ageing and the waiters for its locks have added, which is PriorityBoost.
+	Priority      *int64              `json:"priority,omitempty"`
+	PriorityClass string              `json:"priorityClass,omitempty"`
+	PriorityBoost int64               `json:"priorityBoost,omitempty"`
+	Expected      *tekton.Expectation `json:"expected,omitempty"`
+	// Holders is set for a run that waits for quota. HoldersHidden says that it has only those of the run's namespace.
+	Holders       []Holder `json:"holders,omitempty"`
+	HoldersHidden bool     `json:"holdersHidden,omitempty"`
+	// Usage and Message are those of a run that has ended.
+	Usage   *tekton.Usage       `json:"usage,omitempty"`
 	Message string              `json:"message,omitempty"`
 	Waits   []diagnosis.Finding `json:"waits,omitempty"`
 	Tasks   []Task              `json:"tasks,omitempty"`
@@ -74,29 +85,34 @@ func explain(f *facts) *Explanation {
 		TypeMeta: metav1.TypeMeta{APIVersion: kueue.SchemeGroupVersion.String(), Kind: cmp.Or(run.Kind, "PipelineRun") + "Explanation"},
 		Metadata: metav1.ObjectMeta{Namespace: run.Namespace, Name: run.Name, CreationTimestamp: run.CreationTimestamp},
 		State:    f.state(), LocalQueue: string(jobframework.QueueNameForObject(run)), Worker: dispatch.Cluster(run), Holds: elastic.Held(wl),
-		Locks: f.heldLocks(), SupersededBy: run.Annotations[tekton.SupersededByAnnotation],
+		Position: f.position, Locks: f.heldLocks(), SupersededBy: run.Annotations[tekton.SupersededByAnnotation],
 	}
 	if f.queue != nil && f.queue.Local != nil {
 		e.ClusterQueue = string(f.queue.Local.Spec.ClusterQueue)
 	}
 	if wl != nil {
-		e.Workload = wl.Name
-	}
-	if f.place != nil {
-		e.Position = f.place.PositionInClusterQueue + 1
+		e.Workload, e.Priority = wl.Name, new(priority.EffectivePriority(logr.Discard(), wl))
+		if e.PriorityBoost = *e.Priority - int64(priority.Priority(wl)); wl.Spec.PriorityClassRef != nil {
+			e.PriorityClass = wl.Spec.PriorityClassRef.Name
+		}
+		if wl.Status.Admission != nil {
+			e.ClusterQueue = cmp.Or(e.ClusterQueue, string(wl.Status.Admission.ClusterQueue))
+		}
 	}
 	if run.IsDone() {
-		e.Message = run.Status.GetCondition(apis.ConditionSucceeded).GetMessage()
+		e.Message, e.Usage = run.Status.GetCondition(apis.ConditionSucceeded).GetMessage(), tekton.UsageOf(run)
 	} else {
 		e.Waits, e.PreemptedBy = f.waits(), f.preemptor()
 	}
-	e.Tasks = f.tasks()
+	e.Tasks, e.Expected = f.tasks(), f.expectation(e.Waits)
 	return e
 }
 
 func (f *facts) managed() bool { return metav1.HasLabel(f.run.ObjectMeta, tekton.HoldTasksLabel) }
 
 func (f *facts) started() bool { return !f.run.IsPending() && !dispatch.AwaitsWorker(f.run) }
+
+const stateQueued = "Queued"
 
 func (f *facts) state() string {
 	condition := f.run.Status.GetCondition(apis.ConditionSucceeded)
@@ -114,7 +130,7 @@ func (f *facts) state() string {
 	case !f.started() && (f.workload == nil || !f.managed()):
 		return "Pending"
 	case !f.started():
-		return "Queued"
+		return stateQueued
 	case f.managed() && !plan.Admitted(f.workload):
 		return "Paused"
 	}
@@ -124,8 +140,10 @@ func (f *facts) state() string {
 func (f *facts) waits() []diagnosis.Finding {
 	run, wl := f.run, f.workload
 	switch {
-	case plan.Over(run) || run.IsCancelled() || !f.managed() && f.started():
+	case plan.Over(run) || run.IsCancelled():
 		return nil
+	case !f.managed() && f.started():
+		return f.foreignWaits()
 	case !f.managed():
 		return []diagnosis.Finding{{Kind: diagnosis.Owner, Cause: "The run is Pending, and Kueue does not manage it", Remedy: "it goes on when its owner clears spec.status"}}
 	case wl == nil && run.Labels[tekton.HoldTasksLabel] == tekton.HoldTasksOwnerPending && !metav1.HasAnnotation(run.ObjectMeta, tekton.ReleasedByOwnerAnnotation):
@@ -136,11 +154,22 @@ func (f *facts) waits() []diagnosis.Finding {
 	waits, admitted := f.details(), plan.Admitted(wl)
 	// The condition has the manager's verdict. Details of the same kind say it task by task, with the remedy apart.
 	recorded, found := diagnosis.Recorded(wl)
-	if found && (recorded.Kind == diagnosis.Blocked || !hints.IsHeld(wl) && !slices.ContainsFunc(waits, func(wait diagnosis.Finding) bool { return wait.Kind == recorded.Kind })) {
-		if !admitted && !hints.IsHeld(wl) {
-			waits = nil
-		}
+	isSaid := slices.ContainsFunc(waits, func(wait diagnosis.Finding) bool {
+		// The manager does not rewrite the conditions of a whole line when that moves.
+		return wait.Kind == recorded.Kind || wait.Kind.IsForQuota() && recorded.Kind.IsForQuota() && (f.expected != nil || admitted)
+	})
+	if found && (recorded.Kind == diagnosis.Blocked || !hints.IsHeld(wl) && !isSaid) {
+		// A wait for a lock that is Blocked is a deadlock, which will not pass.
+		waits = slices.DeleteFunc(waits, func(wait diagnosis.Finding) bool {
+			return !admitted && !hints.IsHeld(wl) || wait.Kind == diagnosis.Lock && strings.Contains(recorded.Cause, "wait for each other")
+		})
 		waits = slices.Insert(waits, 0, recorded)
+	}
+	if foreign := f.foreignWaits(); foreign != nil {
+		// These are fresher than the condition, and have their remedies.
+		waits = append(foreign, slices.DeleteFunc(waits, func(wait diagnosis.Finding) bool {
+			return wait.Kind == diagnosis.Nodes || wait.Kind == diagnosis.ResourceQuota || wait.Kind == diagnosis.Pod || !admitted && workload.IsOnHold(wl) && wait.Kind == diagnosis.Quota
+		})...)
 	}
 	if !admitted || dispatch.AwaitsWorker(run) {
 		// These would stop the run later.
@@ -161,7 +190,7 @@ func (f *facts) details() (waits []diagnosis.Finding) {
 	case held == hints.HeldForLock:
 		return f.lockWaits()
 	case !plan.Admitted(f.workload):
-		return []diagnosis.Finding{diagnosis.OfRun(f.workload, f.queue)}
+		return []diagnosis.Finding{diagnosis.OfRun(f.workload, f.queue).NamingHead(f.queue)}
 	case dispatch.AwaitsWorker(f.run):
 		return []diagnosis.Finding{{Kind: diagnosis.AdmissionChecks, Cause: f.run.Status.GetCondition(apis.ConditionSucceeded).GetMessage()}}
 	}
@@ -208,7 +237,7 @@ func timeOf(event *corev1.Event) time.Time {
 	if event.Series != nil {
 		return event.Series.LastObservedTime.Time
 	}
-	return event.EventTime.Time
+	return cmp.Or(event.EventTime.Time, event.LastTimestamp.Time)
 }
 
 func (f *facts) latest(match func(*corev1.Event) bool) (found *corev1.Event) {
@@ -225,15 +254,10 @@ func (f *facts) preemptor() string {
 	if f.workload == nil {
 		return ""
 	}
-	reason, message := elasticapi.ReasonPartiallyPreempted, ""
 	if preempted := meta.FindStatusCondition(f.workload.Status.Conditions, kueue.WorkloadPreempted); preempted != nil && preempted.Status == metav1.ConditionTrue {
-		reason, message = kueue.WorkloadPreempted, preempted.Message
+		return strings.TrimPrefix(diagnosis.Eviction(preempted.Message), "Preempted by ")
 	}
-	event := cmp.Or(f.latest(func(event *corev1.Event) bool {
-		return event.Reason == reason && event.InvolvedObject.UID == f.workload.UID
-	}), &corev1.Event{})
-	if message = cmp.Or(message, event.Message); event.Related != nil && f.names[event.Related.UID] != "" {
-		return fmt.Sprintf("%s. %s", f.names[event.Related.UID], message)
-	}
-	return message
+	return cmp.Or(f.latest(func(event *corev1.Event) bool {
+		return event.Reason == elasticapi.ReasonPartiallyPreempted && event.InvolvedObject.UID == f.workload.UID
+	}), &corev1.Event{}).Message
 }

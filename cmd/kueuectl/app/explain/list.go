@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -74,66 +77,94 @@ func (o *listOptions) run(ctx context.Context, getter clientgetter.ClientGetter,
 	if err != nil {
 		return err
 	}
-	all := &unstructured.UnstructuredList{}
-	all.SetGroupVersionKind(tektonv1.SchemeGroupVersion.WithKind("PipelineRunList"))
-	if err := r.List(ctx, all, &client.ListOptions{Namespace: r.namespace, Raw: &o.selectors}); err != nil {
-		return err
-	}
-	runs := newList()
-	for _, run := range all.Items {
-		if o.queue == "" || run.GetLabels()[constants.QueueLabel] == o.queue {
-			runs.Items = append(runs.Items, run)
-		}
-	}
-	return o.print(r, runs, func() (*metav1.Table, error) { return tabulate(ctx, r, runs.Items, clock.Now()) })
-}
-
-// print makes the table only if that is what is asked for.
-func (o *listOptions) print(r *reader, list *unstructured.UnstructuredList, tabulate func() (*metav1.Table, error)) error {
-	format, where := *o.printFlags.OutputFormat, ""
-	if format != "wide" && (format != "" || *o.printFlags.TemplatePrinterFlags.TemplateArgument != "") {
-		printer, err := o.printFlags.ToPrinter()
-		if err != nil {
+	if !o.wantsTable() {
+		// These keep the fields that a newer Tekton has.
+		all := &unstructured.UnstructuredList{}
+		all.SetGroupVersionKind(tektonv1.SchemeGroupVersion.WithKind("PipelineRunList"))
+		if err := r.List(ctx, all, &client.ListOptions{Namespace: r.namespace, Raw: &o.selectors}); err != nil {
 			return err
 		}
-		return printer.PrintObj(list, o.Out)
+		runs := newList()
+		runs.Items = slices.DeleteFunc(all.Items, func(run unstructured.Unstructured) bool { return o.omits(&run) })
+		return o.printList(runs)
 	}
-	if r.namespace != "" {
-		where = " in " + r.namespace + " namespace."
-	}
-	if len(list.Items) == 0 {
-		fmt.Fprintln(o.ErrOut, "No resources found"+where)
-		return nil
-	}
-	table, err := tabulate()
+	runs, err := o.readRuns(ctx, r)
 	if err != nil {
 		return err
 	}
-	return printers.NewTablePrinter(printers.PrintOptions{NoHeaders: o.noHeaders, WithNamespace: o.allNamespaces, Wide: format == "wide"}).PrintObj(table, o.Out)
+	return o.printTable(r, tabulate(r, runs, clock.Now()))
 }
 
-func tabulate(ctx context.Context, r *reader, runs []unstructured.Unstructured, now time.Time) (*metav1.Table, error) {
-	if err := r.readWorkloads(ctx); err != nil {
+func (o *listOptions) omits(run metav1.Object) bool {
+	return o.queue != "" && run.GetLabels()[constants.QueueLabel] != o.queue
+}
+
+// readRuns also reads what their table needs, as much of it at once as it can.
+func (o *listOptions) readRuns(ctx context.Context, r *reader) ([]tektonv1.PipelineRun, error) {
+	var all tektonv1.PipelineRunList
+	var reading errgroup.Group
+	reading.Go(func() error { return r.readWorkloads(ctx) })
+	reading.Go(func() error {
+		err := r.List(ctx, &all, &client.ListOptions{Namespace: r.namespace, Raw: &o.selectors})
+		all.Items = slices.DeleteFunc(all.Items, func(run tektonv1.PipelineRun) bool { return o.omits(&run) })
+		r.readQueues(ctx, all.Items...)
+		return err
+	})
+	if err := reading.Wait(); err != nil {
 		return nil, err
 	}
-	r.readEvents(ctx, client.MatchingFields{"involvedObject.kind": pipeline.PipelineRunControllerName})
+	// Most events are of no use here. Only a run that has no Workload needs those that are no warnings.
+	events := client.MatchingFields{"involvedObject.kind": pipeline.PipelineRunControllerName}
+	if !slices.ContainsFunc(all.Items, func(run tektonv1.PipelineRun) bool {
+		return run.IsPending() && !run.IsDone() && r.workloads[run.UID] == nil
+	}) {
+		events["type"] = corev1.EventTypeWarning
+	}
+	r.readEvents(ctx, events)
+	return all.Items, nil
+}
+
+func (o *listOptions) wantsTable() bool {
+	format := *o.printFlags.OutputFormat
+	return format == "wide" || format == "" && *o.printFlags.TemplatePrinterFlags.TemplateArgument == ""
+}
+
+func (o *listOptions) printList(list *unstructured.UnstructuredList) error {
+	printer, err := o.printFlags.ToPrinter()
+	if err != nil {
+		return err
+	}
+	return printer.PrintObj(list, o.Out)
+}
+
+func (o *listOptions) printTable(r *reader, table *metav1.Table) error {
+	if len(table.Rows) > 0 {
+		return printers.NewTablePrinter(printers.PrintOptions{NoHeaders: o.noHeaders, WithNamespace: o.allNamespaces, Wide: *o.printFlags.OutputFormat == "wide"}).PrintObj(table, o.Out)
+	}
+	var where string
+	if r.namespace != "" {
+		where = " in " + r.namespace + " namespace."
+	}
+	fmt.Fprintln(o.ErrOut, "No resources found"+where)
+	return nil
+}
+
+func tabulate(r *reader, runs []tektonv1.PipelineRun, now time.Time) *metav1.Table {
 	table := &metav1.Table{ColumnDefinitions: []metav1.TableColumnDefinition{
 		{Name: "Name", Format: "name"}, {Name: "LocalQueue"}, {Name: "State"}, {Name: "Position"}, {Name: "Waits for"}, {Name: "Holds"}, {Name: "Age"},
-		{Name: "Worker", Priority: 1}, {Name: "Reason", Priority: 1},
+		{Name: "Starts in"}, {Name: "Ends in"}, {Name: "Worker", Priority: 1}, {Name: "Reason", Priority: 1},
 	}}
 	for i := range runs {
-		run := &tektonv1.PipelineRun{}
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(runs[i].Object, run); err != nil {
-			return nil, fmt.Errorf("reading PipelineRun %s: %w", runs[i].GetName(), err)
-		}
-		e, kind, reason := explain(r.factsOf(ctx, run)), none, none
+		run := &runs[i]
+		e, kind, reason := explain(r.factsOf(run, now)), none, none
 		if len(e.Waits) > 0 {
 			kind, reason = string(e.Waits[0].Kind), e.Waits[0].String()
 		}
-		table.Rows = append(table.Rows, metav1.TableRow{Object: runtime.RawExtension{Object: &runs[i]}, Cells: []any{
+		start, end := e.expectedCells(now)
+		table.Rows = append(table.Rows, metav1.TableRow{Object: runtime.RawExtension{Object: run}, Cells: []any{
 			run.Name, cmp.Or(e.LocalQueue, none), e.State, cmp.Or(e.place(), none), kind, runclient.Resources(e.Holds),
-			duration.HumanDuration(now.Sub(run.CreationTimestamp.Time)), cmp.Or(e.Worker, none), reason,
+			duration.HumanDuration(now.Sub(run.CreationTimestamp.Time)), start, end, cmp.Or(e.Worker, none), reason,
 		}})
 	}
-	return table, nil
+	return table
 }

@@ -85,7 +85,10 @@ func (o *listOptions) listLocks(ctx context.Context, getter clientgetter.ClientG
 			}})
 		}
 	}
-	return o.print(r, list, func() (*metav1.Table, error) { return table, nil })
+	if o.wantsTable() {
+		return o.printTable(r, table)
+	}
+	return o.printList(list)
 }
 
 func namesOf(entries []locks.Entry) (names []string) {
@@ -124,10 +127,23 @@ func (f *facts) lockWaits() (waits []diagnosis.Finding) {
 		for _, name := range slices.Sorted(maps.Keys(f.locks)) {
 			line := f.locks[name]
 			if place := slices.IndexFunc(line.Waiters, func(e locks.Entry) bool { return e.Party.UID == f.run.UID && e.Claim.Member == claim.Member }); place >= 0 {
-				wait.Cause += fmt.Sprintf(". It is number %d in line for %q, which is held by %s", place+1, name, cmp.Or(strings.Join(namesOf(line.Holders), " and "), "nobody"))
+				wait.Cause += fmt.Sprintf(". It is number %d in line for %q, which is held by %s", place+1, name, f.holdersOf(line))
 			}
 		}
 		waits = append(waits, wait)
 	}
 	return waits
+}
+
+// holdersOf names the holders of a lock, each with what it waits for itself.
+func (f *facts) holdersOf(line *locks.Line) string {
+	names := namesOf(line.Holders)
+	for i, holder := range line.Holders {
+		if wl := f.workloads[holder.Party.UID]; wl != nil {
+			if wait, waits := diagnosis.Recorded(wl); waits {
+				names[i] += fmt.Sprintf(" (waiting: %s)", wait.Kind)
+			}
+		}
+	}
+	return cmp.Or(strings.Join(names, " and "), "nobody")
 }

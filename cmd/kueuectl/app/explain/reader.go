@@ -1,11 +1,14 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
@@ -17,16 +20,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
-	visibility "sigs.k8s.io/kueue/apis/visibility/v1beta2"
+	"sigs.k8s.io/kueue/client-go/clientset/versioned"
 	"sigs.k8s.io/kueue/cmd/kueuectl/app/clientgetter"
 	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/runclient"
 	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/fork/internal/lonetask"
-	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
-	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
-	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
 
@@ -41,23 +42,23 @@ type reader struct {
 	workloads map[types.UID]*kueue.Workload
 	topUps    map[types.UID][]kueue.Workload
 	events    map[types.UID][]corev1.Event
-	names     map[types.UID]string
 	// locks is by namespace.
 	locks  map[string]map[string]*locks.Line
-	queues map[client.ObjectKey]*diagnosis.Queue
-	lines  map[client.ObjectKey]map[string]*visibility.PendingWorkload
+	queues map[client.ObjectKey]*localQueue
+	// mu guards the warnings.
+	mu sync.Mutex
 }
 
 func newReader(ctx context.Context, getter clientgetter.ClientGetter, warnings io.Writer) (*reader, error) {
 	r := &reader{
 		warnings: warnings, workloads: map[types.UID]*kueue.Workload{}, topUps: map[types.UID][]kueue.Workload{}, events: map[types.UID][]corev1.Event{},
-		names: map[types.UID]string{}, queues: map[client.ObjectKey]*diagnosis.Queue{}, lines: map[client.ObjectKey]map[string]*visibility.PendingWorkload{},
+		queues: map[client.ObjectKey]*localQueue{},
 	}
 	config, err := getter.ToRESTConfig()
 	if err != nil {
 		return nil, err
 	}
-	clientset, err := getter.KueueClientSet()
+	clientset, err := versioned.NewForConfig(runclient.Unthrottled(config))
 	if err != nil {
 		return nil, err
 	}
@@ -75,6 +76,8 @@ func newReader(ctx context.Context, getter clientgetter.ClientGetter, warnings i
 
 // optional lets a user with few permissions see the rest.
 func (r *reader) optional(what string, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if err != nil {
 		fmt.Fprintf(r.warnings, "Warning: going on without %s: %v\n", what, err)
 	}
@@ -89,11 +92,10 @@ func (r *reader) readWorkloads(ctx context.Context) error {
 		wl := &list.Items[i]
 		switch owner := metav1.GetControllerOfNoCopy(wl); {
 		case owner == nil:
-			r.names[wl.UID] = fmt.Sprintf("Workload %s", workload.Key(wl))
 		case elastic.IsTopUp(wl):
 			r.topUps[owner.UID] = append(r.topUps[owner.UID], *wl)
 		default:
-			r.workloads[owner.UID], r.names[wl.UID] = wl, fmt.Sprintf("%s %s/%s", owner.Kind, wl.Namespace, owner.Name)
+			r.workloads[owner.UID] = wl
 		}
 	}
 	r.locks = map[string]map[string]*locks.Line{}
@@ -103,11 +105,6 @@ func (r *reader) readWorkloads(ctx context.Context) error {
 	}
 	for namespace, workloads := range byNamespace {
 		r.locks[namespace] = locks.Lines(locks.PartiesOf(workloads))
-	}
-	for parent, topUps := range r.topUps {
-		for i := range topUps {
-			r.names[topUps[i].UID] = r.names[parent]
-		}
 	}
 	return nil
 }
@@ -120,70 +117,27 @@ func (r *reader) readEvents(ctx context.Context, selector client.MatchingFields)
 	}
 }
 
-// factsOf needs readWorkloads to have been called. It leaves the run's children out.
-func (r *reader) factsOf(ctx context.Context, run *tektonv1.PipelineRun) *facts {
-	f := &facts{run: run, workload: r.workloads[run.UID], events: r.events[run.UID], names: r.names, locks: r.locks[run.Namespace]}
+// factsOf needs readWorkloads and readQueues to have been called. It leaves the run's children out.
+func (r *reader) factsOf(run *tektonv1.PipelineRun, now time.Time) *facts {
+	f := &facts{now: now, run: run, workload: r.workloads[run.UID], events: r.events[run.UID], workloads: r.workloads, locks: r.locks[run.Namespace]}
 	wl := f.workload
 	if wl == nil {
 		return f
 	}
 	f.topUps, f.events = r.topUps[wl.UID], append(f.events, r.events[wl.UID]...)
-	key := client.ObjectKey{Namespace: run.Namespace, Name: string(jobframework.QueueNameForObject(run))}
-	queue, known := r.queues[key]
-	if !known {
-		var err error
-		queue, err = diagnosis.ReadQueue(ctx, r, key.Namespace, kueue.LocalQueueName(key.Name))
-		r.optional("the quota of LocalQueue "+key.String(), err)
-		r.queues[key] = queue
+	q := cmp.Or(r.queues[queueOf(run)], &localQueue{})
+	expected, isKnown := q.expected[wl.Name]
+	if f.queue = withoutHiddenResources(q.Queue, wl); workload.IsAdmissible(wl) {
+		f.position = expected.Position
 	}
-	f.queue = withoutHiddenResources(queue, wl)
-	if workload.IsAdmissible(wl) && key.Name != "" && (queue == nil || queue.Cluster != nil) {
-		f.place = r.lineOf(ctx, key)[wl.Name]
+	// The forecast may be a few seconds older than the Workload.
+	if q.hasTimes && (isKnown || !workload.IsAdmissible(wl)) {
+		f.expected = &expected
+	}
+	if f.queue != nil {
+		f.queue.Head = expected.Behind
 	}
 	return f
-}
-
-// withoutHiddenResources tells from the scheduler's figures which resources the manager's Configuration excludes or transforms.
-func withoutHiddenResources(queue *diagnosis.Queue, wl *kueue.Workload) *diagnosis.Queue {
-	if queue == nil {
-		return nil
-	}
-	counted := map[kueue.PodSetReference]corev1.ResourceList{}
-	for _, podSet := range wl.Status.ResourceRequests {
-		counted[podSet.Name] = podSet.Resources
-	}
-	adjusted := *queue
-	for i := range wl.Spec.PodSets {
-		podSet := &wl.Spec.PodSets[i]
-		for name := range sizing.PodRequests(&podSet.Template.Spec) {
-			if resources, tried := counted[podSet.Name]; tried && elastic.Remaining(wl, podSet) > 0 {
-				if _, found := resources[name]; !found {
-					adjusted.Resources.ExcludeResourcePrefixes = append(adjusted.Resources.ExcludeResourcePrefixes, string(name))
-				}
-			}
-		}
-	}
-	return &adjusted
-}
-
-// lineOf returns the Workloads that wait in a LocalQueue, by name.
-func (r *reader) lineOf(ctx context.Context, queue client.ObjectKey) map[string]*visibility.PendingWorkload {
-	const page = 10_000
-	if r.lines[queue] != nil {
-		return r.lines[queue]
-	}
-	line := map[string]*visibility.PendingWorkload{}
-	for offset := 0; offset == len(line); offset += page {
-		var summary visibility.PendingWorkloadsSummary
-		err := r.visibility.Get().Namespace(queue.Namespace).Resource("localqueues").Name(queue.Name).SubResource("pendingworkloads").
-			Param("offset", strconv.Itoa(offset)).Param("limit", strconv.Itoa(page)).Do(ctx).Into(&summary)
-		r.optional("the order of LocalQueue "+queue.String(), err)
-		for i := range summary.Items {
-			line[summary.Items[i].Name] = &summary.Items[i]
-		}
-	}
-	r.lines[queue] = line
-	return line
 }
 
 func (r *reader) readChildren(ctx context.Context, f *facts) {
@@ -209,4 +163,11 @@ func (r *reader) readChildren(ctx context.Context, f *facts) {
 		r.optional("the run's Pods", read("pods", &pods))
 	}
 	f.taskRuns, f.pods = taskRuns.Items, pods.Items
+	// Only an event says that a volume cannot be mounted, or that the Pod of an affinity assistant was refused.
+	waiting := slices.DeleteFunc(slices.Clone(f.pods), func(pod corev1.Pod) bool { return pod.Status.Phase != corev1.PodPending || plan.IsGated(&pod) })
+	if len(waiting) > 0 && !dispatch.IsRemote(f.run) {
+		var warnings corev1.EventList
+		r.optional("the events of the run's Pods", r.List(ctx, &warnings, client.InNamespace(f.run.Namespace), client.MatchingFields{"type": corev1.EventTypeWarning}))
+		f.events = append(f.events, warnings.Items...)
+	}
 }

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
+	utilpod "sigs.k8s.io/kueue/pkg/util/pod"
 	utilpodset "sigs.k8s.io/kueue/pkg/util/podset"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
@@ -26,16 +27,19 @@ const (
 	waiting     = "waiting"
 	held        = "held"
 	running     = "running"
-	failed      = "failed"
-	done        = "done"
-	skipped     = "skipped"
-	notDue      = "not due"
+	// starting has quota, and no step of its Pod runs yet. ending has a Pod that has ended, which Tekton has not seen yet.
+	starting = "starting"
+	ending   = "ending"
+	failed   = "failed"
+	done     = "done"
+	skipped  = "skipped"
+	notDue   = "not due"
 	// delegated is a CustomRun or a child pipeline that has been created.
 	delegated = "delegated"
 )
 
 // memberStates are those of a TaskRun. A task takes the first that any of its TaskRuns has.
-var memberStates = []string{interrupted, waiting, running, held, failed, done}
+var memberStates = []string{interrupted, waiting, running, starting, ending, held, failed, done}
 
 // Task is the state of one pipeline task.
 type Task struct {
@@ -75,7 +79,7 @@ func (f *facts) tasks() []Task {
 func (f *facts) awaited(topUp *kueue.Workload) (*kueue.PodSet, int32) {
 	asked := elastic.Asked(topUp)
 	sponsor, found := taskquota.Sponsor(f.workload.Spec.PodSets)
-	if members := f.membersOf(string(asked.Name)).Members; !found || members[running] == 0 || members[held]+members[interrupted]+members[waiting] > 0 {
+	if members := f.membersOf(string(asked.Name)).Members; !found || members[running]+members[starting] == 0 || members[held]+members[interrupted]+members[waiting] > 0 {
 		return asked, asked.Count
 	}
 	return &f.workload.Spec.PodSets[sponsor], 1
@@ -142,12 +146,24 @@ func (f *facts) memberState(taskRun *tektonv1.TaskRun) string {
 	case plan.LacksResourceQuota(&taskRun.Status):
 		return waiting
 	}
+	state := starting
+	// The Pods may be hidden from the user.
+	if f.pods == nil && slices.ContainsFunc(taskRun.Status.Steps, func(step tektonv1.StepState) bool { return step.Running != nil }) {
+		state = running
+	}
 	for i := range f.pods {
 		pod := &f.pods[i]
-		if metav1.IsControlledBy(pod, taskRun) && plan.UnschedulableCause(pod) != "" {
+		switch {
+		case !metav1.IsControlledBy(pod, taskRun):
+			continue
+		case f.holdUp(pod, "") != nil:
 			return waiting
+		case pod.Status.Phase == corev1.PodRunning:
+			state = running
+		case utilpod.IsTerminated(pod) && pod.Name == taskRun.Status.PodName && state == starting:
+			state = ending
 		}
-		if !metav1.IsControlledBy(pod, taskRun) || !plan.IsGated(pod) && pod.DeletionTimestamp == nil {
+		if !plan.IsGated(pod) && pod.DeletionTimestamp == nil {
 			continue
 		}
 		stopped := f.latest(func(event *corev1.Event) bool {
@@ -161,5 +177,5 @@ func (f *facts) memberState(taskRun *tektonv1.TaskRun) string {
 			return held
 		}
 	}
-	return running
+	return state
 }

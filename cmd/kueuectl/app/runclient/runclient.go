@@ -14,7 +14,9 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 )
@@ -27,12 +29,18 @@ func init() {
 	utilruntime.Must(builder.AddToScheme(Scheme))
 }
 
+// Unthrottled leaves it to the API server to slow a command down. At the client's default rate, a large pipeline's Tasks would take half a minute.
+func Unthrottled(config *rest.Config) *rest.Config {
+	config = rest.CopyConfig(config)
+	config.QPS = -1
+	return config
+}
+
 // New returns a client, and makes no request.
 func New(config *rest.Config) (client.Client, error) {
-	config = rest.CopyConfig(config)
-	// At the default rate, a large pipeline's Tasks would take half a minute.
-	config.QPS, config.Burst = 100, 200
-	return client.New(config, client.Options{Scheme: Scheme})
+	// Without a logger, a command that has run for half a minute would print a stack trace.
+	log.SetLogger(klog.Background())
+	return client.New(Unthrottled(config), client.Options{Scheme: Scheme})
 }
 
 // Resources returns a table's cell for the amounts that are not zero.

@@ -90,7 +90,9 @@ func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, re
 	opts = append(slices.Clone(opts), jobframework.WithManageJobsWithoutQueueName(true), jobframework.WithManagedJobsNamespaceSelector(labels.Everything()))
 	observer := &observe.Observer{Client: c, Clock: options.Clock, Policy: policyOf(options), Resources: resourcesOf(options), Demands: &demand.Board{}}
 	estimates := &estimate.Board{}
+	reporter := &report.Reporter{Client: c, Recorder: report.Recorder{Events: recorder}, Resources: resourcesOf(options)}
 	if options.Queues != nil {
+		reporter.Pending = options.Queues.PendingWorkloadsInfo
 		observer.Demands, observer.Waiters, estimates = &options.Queues.Demands, options.Queues.Continuing, &options.Queues.Estimates
 	}
 	return &Reconciler{
@@ -100,7 +102,7 @@ func NewReconciler(_ context.Context, c client.Client, _ client.FieldIndexer, re
 		observer: observer,
 		sizer:    &size.Sizer{Observer: observer, Line: line.New(options.Clock)},
 		applier:  &apply.Applier{Client: c, Clock: options.Clock, Recorder: report.Recorder{Events: recorder}},
-		reporter: &report.Reporter{Client: c, Recorder: report.Recorder{Events: recorder}, Resources: resourcesOf(options)},
+		reporter: reporter,
 		jobs:     jobframework.NewReconciler(c, recorder, opts...),
 		memos:    utilmaps.NewSyncMap[types.NamespacedName, *memo](0),
 
@@ -237,6 +239,7 @@ func (r *Reconciler) reconcileLocal(ctx context.Context, run *tektonv1.PipelineR
 	r.warn(state, m)
 	r.shareForecast(state, &decided, m)
 	applyErr := r.applier.Apply(ctx, run, &decided, m.Memory)
+	usageAfter := r.writeUsage(ctx, state, &decided)
 	syncAfter, workloadErr := r.syncWorkload(ctx, state, &decided, m)
 	m.restsUntil = r.clock.Now().Add(plan.Rest(state))
 
@@ -250,7 +253,7 @@ func (r *Reconciler) reconcileLocal(ctx context.Context, run *tektonv1.PipelineR
 	if m.Unseen.AwaitsTopUps() {
 		retryAfter = runs.Soonest(retryAfter, expectations.Timeout)
 	}
-	return runs.Soonest(syncAfter, decided.RecheckAfter, retryAfter, probeAfter, lockAfter), err
+	return runs.Soonest(syncAfter, decided.RecheckAfter, retryAfter, probeAfter, lockAfter, usageAfter), err
 }
 
 // shareForecast tells the scheduler what the run now expects to use, and the history what it has used.

@@ -31,6 +31,7 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/outlook"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/settings"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
@@ -55,6 +56,8 @@ type PipelineRun struct {
 	// These are recorded on the Workload, so that a change of a default leaves the run as it is.
 	reservation  tekton.Reservation
 	stepRequests tekton.StepRequests
+	// outline is for a Workload that is being made or has gained a task, and is otherwise empty.
+	outline string
 	// queuedAt is the place in line of a child run's parent, or nil. With hasOwnPlace, it is a new place of the run's own.
 	queuedAt    *metav1.Time
 	hasOwnPlace bool
@@ -67,8 +70,12 @@ type PipelineRun struct {
 }
 
 func newJob(state *plan.State, decided *plan.Plan, policy settings.Policy) *PipelineRun {
+	var outline string
+	if state.Sized != nil && state.Graph != nil && state.Reservation != tekton.RunOnly {
+		outline = outlook.Outline(state.Run, state.Graph, state.Skipped)
+	}
 	return &PipelineRun{
-		run: state.Run, workload: state.Workload, plan: *decided, reservation: state.Reservation, stepRequests: state.StepRequests,
+		outline: outline, run: state.Run, workload: state.Workload, plan: *decided, reservation: state.Reservation, stepRequests: state.StepRequests,
 		hasHintFields: policy.Elastic && !dispatch.IsRemote(state.Run), gone: state.Run.DeletionTimestamp != nil && decided.Ended,
 	}
 }
@@ -194,6 +201,9 @@ func (j *PipelineRun) ConstructComposableWorkload(ctx context.Context, c client.
 		if err := hints.SetPace(wl, j.plan.Pace); err != nil {
 			return nil, err
 		}
+	}
+	if j.outline != "" {
+		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, tekton.OutlineAnnotation, j.outline)
 	}
 	if created := hints.CreatedAt(j.run); created != "" {
 		metav1.SetMetaDataAnnotation(&wl.ObjectMeta, hints.CreatedAtAnnotation, created)

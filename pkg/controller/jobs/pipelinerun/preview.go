@@ -3,12 +3,14 @@ package pipelinerun
 import (
 	"context"
 
+	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/history"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/size"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/resolve"
@@ -53,4 +55,9 @@ func newPreview(ctx context.Context, c client.Client, resolver *resolve.Resolver
 	job := newJob(state, new(plan.Decide(state)), policy)
 	wl, err := job.ConstructComposableWorkload(ctx, c, nil, nil, nil)
 	return &Preview{Tasks: tasks, PodSets: podSets, Trims: trims, Workload: wl, Warnings: warnings}, err
+}
+
+// HistoryKey returns what tells a run's pipeline from the others of its namespace, when the durations of its tasks are learnt.
+func HistoryKey(run *tektonv1.PipelineRun, tasks []sizing.Task) string {
+	return history.KeyOf(run, sizing.Graph(tasks)).Pipeline
 }

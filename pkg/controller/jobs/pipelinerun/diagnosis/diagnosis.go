@@ -32,6 +32,9 @@ const (
 	Nodes           Kind = "Nodes"
 	ResourceQuota   Kind = "ResourceQuota"
 	Lock            Kind = "Lock"
+	QueueHead       Kind = "QueueHead"
+	Preemption      Kind = "Preemption"
+	Pod             Kind = "Pod"
 )
 
 // These last until somebody changes something.
@@ -48,16 +51,16 @@ const (
 	Blocked          Kind = "Blocked"
 )
 
+var passing = []Kind{Quota, AdmissionChecks, Draining, Resolvers, Nodes, ResourceQuota, Lock, QueueHead, Preemption, Pod}
+
 // Kinds lists them all.
-var Kinds = []Kind{
-	Quota, AdmissionChecks, Draining, Resolvers, Nodes, ResourceQuota, Lock,
-	Owner, Paused, Deactivated, MissingReference, MissingQueue, StoppedQueue, InactiveQueue, NotCovered, TooLarge, Blocked,
-}
+var Kinds = slices.Concat(passing, []Kind{Owner, Paused, Deactivated, MissingReference, MissingQueue, StoppedQueue, InactiveQueue, NotCovered, TooLarge, Blocked})
 
 // Passes reports whether the wait ends by itself.
-func (k Kind) Passes() bool {
-	return k == Quota || k == AdmissionChecks || k == Draining || k == Resolvers || k == Nodes || k == ResourceQuota || k == Lock
-}
+func (k Kind) Passes() bool { return slices.Contains(passing, k) }
+
+// IsForQuota reports whether the wait is one in the line of a queue.
+func (k Kind) IsForQuota() bool { return k == Quota || k == QueueHead || k == Preemption }
 
 // The reasons of some events on a run.
 const (
@@ -120,13 +123,11 @@ func OfLock(task string, awaited locks.Limits) Finding {
 	return Finding{Kind: Lock, Task: task, Cause: cause, Remedy: "kueuectl list lock shows who is ahead; explain those runs, since one may be paused or unable to start, and wait for them or cancel them"}
 }
 
-const moreQuota = "wait for other Workloads to give quota back, or raise the ClusterQueue's quota"
-
 // OfRun says why a Workload that is not admitted lets no task start. The queue is nil if it could not be read.
 func OfRun(wl *kueue.Workload, queue *Queue) Finding {
 	message := func(conditionType string) string {
 		if condition := meta.FindStatusCondition(wl.Status.Conditions, conditionType); condition != nil {
-			return ": " + condition.Message
+			return ": " + Eviction(condition.Message)
 		}
 		return ""
 	}
@@ -153,15 +154,23 @@ func OfRun(wl *kueue.Workload, queue *Queue) Finding {
 	if found := queue.admissionObstacles(wl); len(found) > 0 {
 		return found[0]
 	}
-	cause := fmt.Sprintf("Waiting for quota in LocalQueue %s", wl.Spec.QueueName)
+	if queue != nil && queue.Head != "" {
+		return Finding{
+			Kind: QueueHead, Cause: fmt.Sprintf("Waiting for its turn in LocalQueue %s, whose ClusterQueue is StrictFIFO and lets nothing pass its head", wl.Spec.QueueName),
+			Remedy: "it goes on when those ahead have started; cancel the head, give this run a higher priority, or set the ClusterQueue's queueingStrategy to BestEffortFIFO",
+		}
+	}
+	found := Finding{Kind: Quota, Cause: fmt.Sprintf("Waiting for quota in LocalQueue %s", wl.Spec.QueueName), Remedy: sooner}
 	if queue.paces(wl) {
-		cause = fmt.Sprintf("Waiting for its turn in LocalQueue %s", wl.Spec.QueueName)
+		found.Cause = fmt.Sprintf("Waiting for its turn in LocalQueue %s", wl.Spec.QueueName)
 	}
 	// The scheduler may not have looked at the Workload since it was moved to this queue.
 	if reserved := meta.FindStatusCondition(wl.Status.Conditions, kueue.WorkloadQuotaReserved); reserved != nil && reserved.ObservedGeneration >= wl.Generation {
-		cause += ": " + reserved.Message
+		r := readRefusal(reserved.Message)
+		found.Cause += ": " + r.describe(r.subject(wl))
+		r.advise(&found)
 	}
-	return Finding{Kind: Quota, Cause: cause, Remedy: moreQuota}
+	return found
 }
 
 // OfTask says why Pods of an admitted run's task have no quota. The refusal is the scheduler's message, if it has given one.
@@ -171,16 +180,18 @@ func OfTask(wl *kueue.Workload, queue *Queue, task string, pods int32, requests 
 
 // OfTaskAmong is OfTask for a caller that has found the Workload's obstacles once, for all its tasks.
 func OfTaskAmong(wl *kueue.Workload, obstacles []Finding, task string, pods int32, requests corev1.ResourceList, refusal string) Finding {
-	wait := fmt.Sprintf("Task %q waits for quota in LocalQueue %s: %d Pod(s) with %s", task, wl.Spec.QueueName, pods, Amounts(requests))
+	wait := fmt.Sprintf("Task %q waits for quota in LocalQueue %s: %s with %s", task, wl.Spec.QueueName, count(int(pods), "Pod"), Amounts(requests))
 	for _, found := range obstacles {
 		if found.Task == task || found.Task == "" && found.Kind != TooLarge {
 			return Finding{Kind: found.Kind, Task: task, Cause: wait + ". " + found.Cause, Remedy: found.Remedy}
 		}
 	}
-	if refusal != "" {
-		wait += ": " + refusal
+	found := Finding{Kind: Quota, Task: task, Cause: wait, Remedy: sooner}
+	if r := readRefusal(refusal); refusal != "" {
+		found.Cause += ", and " + r.describe("the queue lacks")
+		r.advise(&found)
 	}
-	return Finding{Kind: Quota, Task: task, Cause: wait, Remedy: moreQuota}
+	return found
 }
 
 // Amounts puts requests into words.

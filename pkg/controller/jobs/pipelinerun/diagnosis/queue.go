@@ -25,6 +25,8 @@ type Queue struct {
 	Cohorts       []kueue.Cohort
 	// Resources is from Kueue's Configuration.
 	Resources configapi.Resources
+	// Head is from DescribeHead, for a run that waits behind another in a StrictFIFO queue.
+	Head string
 }
 
 // ReadQueue reads a LocalQueue, which need not exist.

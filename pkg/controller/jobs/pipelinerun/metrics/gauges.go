@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -27,7 +28,7 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 // Sample is the state of one run.
 type Sample struct {
 	// Queue is empty if the run's ClusterQueue does not exist.
-	Queue string
+	Queue, LocalQueue string
 	// Cause is empty if nothing of the run waits.
 	Cause        diagnosis.Kind
 	WaitingTasks int
@@ -40,9 +41,10 @@ type gauges struct {
 	samples map[types.NamespacedName]Sample
 	// resources has an entry for each ClusterQueue. It bounds the labels.
 	resources map[string][]corev1.ResourceName
+	counters
 }
 
-var state = &gauges{samples: map[types.NamespacedName]Sample{}, resources: map[string][]corev1.ResourceName{"": nil}}
+var state = &gauges{samples: map[types.NamespacedName]Sample{}, resources: map[string][]corev1.ResourceName{"": nil}, counters: newCounters(clock.RealClock{})}
 
 func init() { metrics.Registry.MustRegister(state) }
 
@@ -50,6 +52,7 @@ func init() { metrics.Registry.MustRegister(state) }
 func SetRun(run types.NamespacedName, sample Sample) {
 	state.mu.Lock()
 	defer state.mu.Unlock()
+	state.count(run)
 	state.samples[run] = sample
 }
 
@@ -57,7 +60,9 @@ func SetRun(run types.NamespacedName, sample Sample) {
 func ForgetRun(run types.NamespacedName) {
 	state.mu.Lock()
 	defer state.mu.Unlock()
+	state.count(run)
 	delete(state.samples, run)
+	delete(state.countedUntil, run)
 }
 
 // SetQueue starts a ClusterQueue's series at zero, so that a rate sees their first increase.
@@ -91,7 +96,7 @@ func ForgetQueue(name string) {
 }
 
 func (g *gauges) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, description := range []*prometheus.Desc{waitingRuns, waitingTasks, quotaHeld, quotaInUse} {
+	for _, description := range []*prometheus.Desc{waitingRuns, waitingTasks, quotaHeld, quotaInUse, heldSeconds, usedSeconds, waitingSeconds} {
 		descriptions <- description
 	}
 }
@@ -99,6 +104,7 @@ func (g *gauges) Describe(descriptions chan<- *prometheus.Desc) {
 func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.collectCounters(out)
 	byQueue := map[string][]Sample{}
 	for _, sample := range g.samples {
 		byQueue[sample.Queue] = append(byQueue[sample.Queue], sample)

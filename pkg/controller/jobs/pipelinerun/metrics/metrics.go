@@ -1,4 +1,4 @@
-// Package metrics has the metrics of PipelineRuns. No label names a run, a task or a namespace.
+// Package metrics has the metrics of PipelineRuns. No label names a run or a task.
 package metrics
 
 import (

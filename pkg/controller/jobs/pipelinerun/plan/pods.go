@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -127,3 +128,33 @@ func UnschedulableCause(pod *corev1.Pod) string {
 }
 
 func isUnschedulable(pod corev1.Pod) bool { return UnschedulableCause(&pod) != "" }
+
+// startPatience is how long a Pod may take to start with no sign of what it waits for. Most of that is the pull of its images.
+const startPatience = time.Minute
+
+// HoldUp says why a Pod that has quota and is not unschedulable has not started, or returns "" and how long that stays so by itself.
+func HoldUp(pod *corev1.Pod, now time.Time) (cause string, recheck time.Duration) {
+	if !IsLive(pod) || pod.DeletionTimestamp != nil || isUnschedulable(*pod) {
+		return "", 0
+	}
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := status.State.Waiting; waiting != nil && !slices.Contains([]string{"", "ContainerCreating", "PodInitializing"}, waiting.Reason) {
+			return strings.TrimSuffix(fmt.Sprintf("container %s is in %s: %s", status.Name, waiting.Reason, waiting.Message), ": "), 0
+		}
+	}
+	released, err := time.Parse(time.RFC3339, pod.Annotations[tekton.ReleasedAtAnnotation])
+	if err != nil {
+		released = pod.CreationTimestamp.Time
+	}
+	switch left := startPatience - now.Sub(released); {
+	case pod.Status.Phase != corev1.PodPending:
+		return "", 0
+	case len(pod.Spec.SchedulingGates) > 0:
+		return "it has the scheduling gate " + pod.Spec.SchedulingGates[0].Name, 0
+	case left > 0:
+		return "", left
+	case pod.Spec.NodeName == "":
+		return fmt.Sprintf("the scheduler %q has not looked at it", pod.Spec.SchedulerName), 0
+	}
+	return fmt.Sprintf("node %s is still pulling its images, mounting its volumes or running its init containers", pod.Spec.NodeName), 0
+}

@@ -158,6 +158,13 @@ func (s *Store) sync(ctx context.Context) (size int, err error) {
 	return size, nil
 }
 
+// Read returns what has been saved, for a replica that need not be the leader.
+func Read(ctx context.Context, api client.Reader, namespace string) (forecast.History, error) {
+	var stored corev1.ConfigMap
+	err := api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: tekton.HistoryConfigMap}, &stored)
+	return decode(stored.Data), client.IgnoreNotFound(err)
+}
+
 // decode skips what it cannot read.
 func decode(data map[string]string) forecast.History {
 	known := forecast.History{}

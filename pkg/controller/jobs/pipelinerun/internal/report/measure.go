@@ -19,12 +19,13 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	elasticmetrics "sigs.k8s.io/kueue/fork/pkg/elastic/metrics"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
 )
 
 // measure records what a run holds, uses and waits for.
 func measure(f *Facts, cause diagnosis.Kind) {
 	s := f.State
-	sample := metrics.Sample{Queue: f.QueueName, Cause: cause, WaitingTasks: len(f.Plan.Waits)}
+	sample := metrics.Sample{Queue: f.QueueName, LocalQueue: string(jobframework.QueueNameForObject(s.Run)), Cause: cause, WaitingTasks: len(f.Plan.Waits)}
 	if held := elastic.Held(s.Workload); held != nil {
 		sample.Held, sample.InUse = map[corev1.ResourceName]float64{}, map[corev1.ResourceName]float64{}
 		addTo(sample.Held, held)

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -21,7 +20,9 @@ import (
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/failure"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/metrics"
+	"sigs.k8s.io/kueue/pkg/util/api"
 	utilmaps "sigs.k8s.io/kueue/pkg/util/maps"
+	"sigs.k8s.io/kueue/pkg/workload"
 )
 
 // Reporter acts on verdicts.
@@ -30,7 +31,10 @@ type Reporter struct {
 	Client client.Client
 	// Resources is the Configuration's, which some explanations depend on.
 	Resources configapi.Resources
-	history   history
+	// Pending returns the Workloads that wait in a ClusterQueue, in order. It may be nil.
+	Pending func(kueue.ClusterQueueReference) []*workload.Info
+	history history
+	heads   heads
 }
 
 // Log is what has been reported about one run. The zero value is ready for use, and a restart may lose all of it.
@@ -55,7 +59,7 @@ func (r *Reporter) Start(api client.Reader, now time.Time) { r.history.start(api
 // Report says what the run waits for, and fails a run that has nothing left to wait for. It fills in the facts' Queue and
 // FailingSince, and may change their Workload. It returns when to look again, or the error to retry on.
 func (r *Reporter) Report(ctx context.Context, f *Facts, log *Log) (time.Duration, error) {
-	f.FailingSince, f.Queue = log.FailingSince, sync.OnceValue(func() *diagnosis.Queue { return r.readQueue(ctx, f.State.Workload) })
+	f.FailingSince, f.Queue = log.FailingSince, sync.OnceValue(func() *diagnosis.Queue { return r.readQueue(ctx, f.State.Workload, f.State.Now) })
 	v := Decide(ctx, f)
 	if log.FailingSince = v.FailingSince; !v.Unchanged {
 		log.Wait = summarize(v.Waits)
@@ -74,10 +78,10 @@ func (r *Reporter) Report(ctx context.Context, f *Facts, log *Log) (time.Duratio
 }
 
 // readQueue returns nil if the queue cannot be read. The scheduler's message then stands alone.
-func (r *Reporter) readQueue(ctx context.Context, wl *kueue.Workload) *diagnosis.Queue {
+func (r *Reporter) readQueue(ctx context.Context, wl *kueue.Workload, now time.Time) *diagnosis.Queue {
 	queue, _ := diagnosis.ReadQueue(ctx, r.Client, wl.Namespace, wl.Spec.QueueName)
 	if queue != nil {
-		queue.Resources = r.Resources
+		queue.Resources, queue.Head = r.Resources, r.headBefore(ctx, wl, queue.Cluster, now)
 	}
 	return queue
 }
@@ -99,7 +103,7 @@ func (r *Reporter) recordEvents(f *Facts, v *Verdict, log *Log) {
 		wait := &v.Waits[i]
 		events := cmp.Or(log.events[wait.Key], &recorded{})
 		utilmaps.Copy(&log.events, map[string]*recorded{wait.Key: events})
-		isNew := events.isNews(wait, f.State.Now) && r.recordUnlessInherited(run, wait, log)
+		isNew := events.isNews(wait, f.State.Now) && r.recordUnlessInherited(f, wait, log)
 		if counter := pauseCounters[wait.Reason]; counter != nil {
 			if isNew && !log.paused {
 				counter.WithLabelValues(f.QueueName).Inc()
@@ -113,7 +117,11 @@ func (r *Reporter) recordEvents(f *Facts, v *Verdict, log *Log) {
 var pauseCounters = map[string]*prometheus.CounterVec{reasonPaused: metrics.Pauses, diagnosis.ReasonResizing: metrics.Resizes}
 
 // recordUnlessInherited does not repeat what an earlier manager recorded about a wait that still lasts.
-func (r *Reporter) recordUnlessInherited(run *tektonv1.PipelineRun, wait *Wait, log *Log) bool {
+func (r *Reporter) recordUnlessInherited(f *Facts, wait *Wait, log *Log) bool {
+	run, message := f.State.Run, wait.String()
+	if wait.Kind == diagnosis.QueueHead {
+		message = wait.NamingHead(f.Queue()).String()
+	}
 	if !log.hasRun && run.CreationTimestamp.Time.Before(r.history.since) {
 		if actions, action := r.history.actions()[run.UID], actionOf(wait.Reason, wait.String()); actions.Has(action) {
 			actions.Delete(action)
@@ -124,7 +132,8 @@ func (r *Reporter) recordUnlessInherited(run *tektonv1.PipelineRun, wait *Wait, 
 	if wait.Warns {
 		eventType = corev1.EventTypeWarning
 	}
-	r.Record(run, eventType, wait.Reason, wait.String())
+	// The action leaves out the head, which another manager may find to be another.
+	r.Events.Eventf(run, nil, eventType, wait.Reason, actionOf(wait.Reason, wait.String()), "%s", api.TruncateEventMessage(message))
 	return true
 }
 

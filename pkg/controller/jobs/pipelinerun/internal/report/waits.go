@@ -1,19 +1,25 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
+	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/hints"
+	"sigs.k8s.io/kueue/fork/internal/lonetask"
+	"sigs.k8s.io/kueue/fork/internal/taskquota"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/diagnosis"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/dispatch"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/internal/runs"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/sizing"
 	"sigs.k8s.io/kueue/pkg/util/admissioncheck"
 	"sigs.k8s.io/kueue/pkg/workload"
 	workloadevict "sigs.k8s.io/kueue/pkg/workload/evict"
@@ -35,9 +41,9 @@ func (v *Verdict) waitHere(f *Facts) {
 	case f.Plan.Stuck != "":
 		v.Waits = warning(diagnosis.Blocked, diagnosis.ReasonBlocked, "The "+f.Plan.Stuck+"; correct the Pod template, the flavor or the admission check")
 	case plan.Admitted(wl):
-		v.Runs, v.Waits = true, append(taskWaits(f), lockWaits(f)...)
+		v.Runs, v.Waits = true, slices.Concat(taskWaits(f), v.podWaits(f), lockWaits(f))
 	case workload.IsOnHold(wl) && f.Plan.StaysOnHold:
-		v.Waits = podWaits(f.Plan)
+		v.Waits = v.podWaits(f)
 	case workload.IsOnHold(wl):
 		v.Unchanged = true
 	case !run.IsPending():
@@ -82,20 +88,35 @@ func taskWaits(f *Facts) (waits []Wait) {
 			Finding: diagnosis.Finding{Kind: diagnosis.Draining, Task: awaited.Task, Cause: cause}, Reason: diagnosis.ReasonWaitingForPod, Key: "pod/" + awaited.Pod,
 		})
 	}
-	return append(waits, podWaits(f.Plan)...)
+	return waits
 }
 
 // podWaits returns the waits of tasks that Kubernetes holds up.
-func podWaits(p *plan.Plan) (waits []Wait) {
-	add := func(kind diagnosis.Kind, task, what string) {
-		found := diagnosis.Finding{Kind: kind, Task: task, Cause: fmt.Sprintf("Task %q waits for %s", task, what)}
-		waits = append(waits, Wait{Finding: found, Reason: diagnosis.ReasonWaitingForPod, Key: string(kind) + "/" + task})
+func (v *Verdict) podWaits(f *Facts) (waits []Wait) {
+	s := f.State
+	add := func(found diagnosis.Finding) {
+		if key := string(found.Kind) + "/" + found.Task; !slices.ContainsFunc(waits, func(wait Wait) bool { return wait.Key == key }) {
+			waits = append(waits, Wait{Finding: found, Reason: diagnosis.ReasonWaitingForPod, Key: key})
+		}
 	}
-	for _, refused := range p.Refused {
-		add(diagnosis.ResourceQuota, refused.Task, "room in a ResourceQuota of its namespace: "+refused.Cause)
+	if found, waits := diagnosis.OfClaim(s.Run); waits {
+		add(found)
 	}
-	for _, unscheduled := range p.Unscheduled {
-		add(diagnosis.Nodes, unscheduled.Task, "a node: "+unscheduled.Cause)
+	for _, refused := range f.Plan.Refused {
+		add(diagnosis.OfResourceQuota(refused.Task, refused.Cause))
+	}
+	for _, unscheduled := range f.Plan.Unscheduled {
+		if len(s.Assistants) < len(sizing.Assistants(taskquota.OwnPodSet(s.Workload.Spec.PodSets))) {
+			unscheduled.Cause = "its affinity assistant has no Pod, as when a ResourceQuota refuses that. " + unscheduled.Cause
+		}
+		add(diagnosis.OfNode(unscheduled.Task, unscheduled.Cause))
+	}
+	for i := range s.TaskPods {
+		pod := &s.TaskPods[i]
+		cause, recheck := plan.HoldUp(pod, s.Now)
+		if v.RetryAfter = runs.Soonest(v.RetryAfter, recheck); cause != "" {
+			add(diagnosis.OfPod(cmp.Or(pod.Labels[pipeline.PipelineTaskLabelKey], lonetask.Task), pod.Name, cause))
+		}
 	}
 	return waits
 }
