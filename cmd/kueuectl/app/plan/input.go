@@ -2,9 +2,7 @@ package plan
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -13,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"sigs.k8s.io/kueue/fork/cmd/kueuectl/app/internal/files"
 	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
@@ -42,15 +42,25 @@ func (r *givenRun) isStandIn() bool { return r.object.GetKind() == pipeline.Pipe
 // readInput fails only on what would change every plan.
 func readInput(objects []manifest.Object, warn files.Warn) (*input, error) {
 	in := &input{definitions: map[string][]manifest.Object{}, warn: warn}
+	bound := map[string]sets.Set[string]{}
+	for _, object := range objects {
+		if object.GroupVersionKind().Group == triggersGroup {
+			addBindings(bound, object.Object, false)
+		}
+	}
 	for _, object := range objects {
 		if strings.Contains(object.GetNamespace(), "$(") {
 			object.SetNamespace("")
 		}
 		switch kind := object.GroupVersionKind(); {
-		case kind.Group == "triggers."+pipeline.GroupName:
-			for _, run := range templatedRuns(object.Object) {
+		case kind.Group == triggersGroup:
+			for _, run := range templatedRuns(object.Object, bound) {
 				in.addRun(manifest.Object{Unstructured: run, File: object.File}, fmt.Sprintf(" (in %s %s)", kind.Kind, object.GetName()))
 			}
+		case isMistyped(kind):
+			warn("%s: %s is passed over; if it is Tekton's, correct its apiVersion %q and its kind %q", object.File, cmp.Or(object.GetName(), object.GetGenerateName()), object.GetAPIVersion(), kind.Kind)
+		case kind.Kind == "Kustomization" && (object.Object["patches"] != nil || object.Object["patchesStrategicMerge"] != nil):
+			warn("%s: its patches are not applied; to plan with them, pipe kubectl kustomize into -f -", object.File)
 		case kind.Group != pipeline.GroupName:
 			if err := in.Read(object, warn); err != nil {
 				return nil, err
@@ -63,7 +73,19 @@ func readInput(objects []manifest.Object, warn files.Warn) (*input, error) {
 			}
 		}
 	}
+	for _, run := range in.runs {
+		if slices.ContainsFunc(in.runs, func(other *givenRun) bool { return other.Name == run.Name && other.object.File != run.object.File }) {
+			run.title += " (" + run.object.File + ")"
+		}
+	}
 	return in, nil
+}
+
+// isMistyped reports whether the object looks like a run or a definition, and Tekton would not take it for one.
+func isMistyped(kind schema.GroupVersionKind) bool {
+	return slices.ContainsFunc([]string{pipeline.PipelineRunControllerName, pipeline.PipelineControllerName, pipeline.TaskControllerName}, func(known string) bool {
+		return strings.EqualFold(kind.Kind, known) && (kind.Group == "" || kind.Group == pipeline.GroupName && kind.Kind != known)
+	})
 }
 
 func (in *input) addRun(object manifest.Object, within string) {
@@ -104,47 +126,6 @@ func (r *givenRun) decode(warn files.Warn) error {
 	}
 	r.Status, r.Spec.Status, r.DeletionTimestamp, r.OwnerReferences = tektonv1.PipelineRunStatus{}, tektonv1.PipelineRunSpecStatusPending, nil, nil
 	return nil
-}
-
-// templatedRuns finds the runs of a TriggerTemplate, which a Trigger or an EventListener may also have inline. Its params get their defaults.
-func templatedRuns(node any) (runs []*unstructured.Unstructured) {
-	switch node := node.(type) {
-	case []any:
-		for _, child := range node {
-			runs = append(runs, templatedRuns(child)...)
-		}
-	case map[string]any:
-		for _, key := range slices.Sorted(maps.Keys(node)) {
-			templates, _ := node[key].([]any)
-			if !strings.EqualFold(key, "resourcetemplates") {
-				runs, templates = append(runs, templatedRuns(node[key])...), nil
-			}
-			for _, template := range templates {
-				content, _ := withDefaults(template, node["params"]).(map[string]any)
-				if run := (&unstructured.Unstructured{Object: content}); run.GroupVersionKind().GroupKind() == tektonv1.Kind(pipeline.PipelineRunControllerName) {
-					runs = append(runs, run)
-				}
-			}
-		}
-	}
-	return runs
-}
-
-// withDefaults substitutes in the template's text, as Triggers does. It returns the template as it is if that fails.
-func withDefaults(template, params any) (result any) {
-	text, _ := json.Marshal(template)
-	list, _ := params.([]any)
-	for _, entry := range list {
-		param, _ := entry.(map[string]any)
-		if value, found := param["default"]; found {
-			quoted, _ := json.Marshal(fmt.Sprint(value))
-			text = []byte(strings.ReplaceAll(string(text), fmt.Sprintf("$(tt.params.%v)", param["name"]), string(quoted[1:len(quoted)-1])))
-		}
-	}
-	if json.Unmarshal(text, &result) != nil {
-		return template
-	}
-	return result
 }
 
 // pick returns the runs of a name, or else the Pipelines. The name may begin with its kind.

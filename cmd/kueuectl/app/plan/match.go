@@ -74,8 +74,32 @@ func sharedEnd(a, b string) (count int) {
 	return count
 }
 
-// find returns nil if the files have nothing of the kind. It refuses to choose between two that differ.
-func (in *input) find(ref reference) (*manifest.Object, error) {
+// sharedStart counts the folders that two files have in common.
+func sharedStart(a, b manifest.Object) (count int) {
+	x, y := strings.Split(path.Dir(absolute(a)), "/"), strings.Split(path.Dir(absolute(b)), "/")
+	for count < min(len(x), len(y)) && x[count] == y[count] {
+		count++
+	}
+	return count
+}
+
+// remotePath returns the file from which Pipelines-as-Code is told to fetch a definition, or "".
+func remotePath(run manifest.Object, ref reference) string {
+	for key, value := range run.GetAnnotations() {
+		for file := range strings.SplitSeq(strings.Trim(value, "[] "), ",") {
+			isOfKind := strings.HasPrefix(key, "pipelinesascode.tekton.dev/"+strings.ToLower(ref.kind))
+			if file = strings.TrimSpace(file); isOfKind && path.Ext(file) != "" && strings.TrimSuffix(path.Base(file), path.Ext(file)) == ref.name {
+				return file
+			}
+		}
+	}
+	return ""
+}
+
+// find returns nil if the files have nothing of the kind. Of those that suit the reference equally, it takes the nearest to the run.
+// It refuses to choose between two that are as near, and differ.
+func (in *input) find(ref reference, run manifest.Object) (*manifest.Object, error) {
+	ref.path = cmp.Or(ref.path, remotePath(run, ref))
 	// The file that a path names may hold a definition of another name.
 	isAtPath := func(object manifest.Object) bool {
 		return ref.path != "" && sharedEnd(absolute(object), ref.path) >= min(3, strings.Count(path.Clean("/"+ref.path), "/"))
@@ -105,17 +129,23 @@ func (in *input) find(ref reference) (*manifest.Object, error) {
 	if best == nil {
 		return nil, nil
 	}
+	slices.SortStableFunc(best, func(a, b manifest.Object) int { return sharedStart(b, run) - sharedStart(a, run) })
 	found := &best[0]
 	for _, other := range best[1:] {
-		if sameSpec(found.Unstructured, other.Unstructured) {
-			continue
-		} else if ref.version != "" && bestScore[0] == 0 {
+		switch {
+		case sameSpec(found.Unstructured, other.Unstructured):
+		case ref.version != "" && bestScore[0] == 0:
 			return nil, fmt.Errorf("version %s of %s %q is not in the files, and %s and %s have others; add its file with -f", ref.version, ref.kind, ref.name, found.File, other.File)
+		case sharedStart(other, run) == sharedStart(*found, run):
+			return nil, fmt.Errorf("%s %q differs between %s and %s; name only one of them with -f", ref.kind, ref.name, found.File, other.File)
+		default:
+			in.warn("%s: the files have several of %s %q, so the nearest is planned, which is in %s", run.File, ref.kind, ref.name, found.File)
 		}
-		return nil, fmt.Errorf("%s %q differs between %s and %s; leave one out", ref.kind, ref.name, found.File, other.File)
 	}
 	if has := versionOf(*found); ref.version != "" && has != "" && has != ref.version {
 		in.warn("version %s of %s %q is not in the files, so version %s in %s is planned in its place", ref.version, ref.kind, ref.name, has, found.File)
+	} else if ref.path != "" && !isAtPath(*found) {
+		in.warn("%s is not among the files, so %s %q in %s is planned in its place", ref.path, ref.kind, ref.name, found.File)
 	}
 	return found, nil
 }

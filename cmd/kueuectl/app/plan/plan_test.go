@@ -150,7 +150,7 @@ func TestFilesAsPeopleKeepThem(t *testing.T) {
 		"unrelated":    {"a.yaml": all + "---\n# nothing\n---\n[1]\n---\n{apiVersion: other.dev/v1, kind: Task, metadata: {name: work}, spec: 1}"},
 		"repeated":     {"a.yaml": all, "b.yaml": task},
 		"a bundle":     {"a.yaml": strings.ReplaceAll(all, "taskRef: {name: work}", "taskRef: {resolver: bundles, params: [{name: name, value: work}]}")},
-		"git":          {"a.yaml": strings.ReplaceAll(all, "taskRef: {name: work}", "taskRef: {resolver: git, params: [{name: pathInRepo, value: t/work.yaml}]}")},
+		"git":          {"t/work.yaml": task, "a.yaml": strings.ReplaceAll(all, "taskRef: {name: work}", "taskRef: {resolver: git, params: [{name: pathInRepo, value: t/work.yaml}]}")},
 	} {
 		g.Expect(mustPlan(t, content, "-f", ".", "-o", "JSON")).To(gomega.Equal(want), name)
 	}

@@ -121,7 +121,7 @@ func (p *planner) plan(ctx context.Context, given *givenRun) (*report, error) {
 	}
 	for _, task := range preview.Tasks {
 		if param := unsetParam(task.PipelineTask); param != "" {
-			p.warn("%s: the Pods of task %q depend on the param %q, which has no value; give it one in the run", given.title, task.Name, param)
+			p.warn("%s: the Pods of task %q depend on the param %q, which has no value in the files; to plan for a value, put it in the run", given.title, task.Name, param)
 		}
 	}
 	if p.cluster != nil {

@@ -18,7 +18,7 @@ import (
 
 var (
 	// relevant matches a file that may hold something for a plan.
-	relevant = regexp.MustCompile(`tekton\.dev|kueue\.x-k8s\.io|LimitRange|config-defaults|feature-flags`)
+	relevant = regexp.MustCompile(`tekton\.dev|kueue\.x-k8s\.io|LimitRange|config-defaults|feature-flags|kind: *Pipeline`)
 	// placeholder is a variable of Pipelines-as-Code. Those of Helm begin with a dot or a dash, or have several words.
 	placeholder = regexp.MustCompile(`\{\{ *([a-zA-Z][\w.-]*)(\[[^\]\n]*\][\w.-]*)* *\}\}`)
 )

@@ -71,7 +71,7 @@ func (r *references) fromFiles(ctx context.Context, ref reference, into any) (_ 
 	defer r.mu.Unlock()
 	object := &r.run.object
 	if ref.kind != object.GetKind() {
-		if object, err = r.in.find(ref); object == nil {
+		if object, err = r.in.find(ref, r.run.object); object == nil {
 			return false, err
 		}
 	}
@@ -92,7 +92,11 @@ func (r *references) standIn(ctx context.Context, resolver tektonv1.ResolverName
 	if found || err != nil {
 		return err
 	}
-	return &resolve.Error{Message: fmt.Sprintf("the %s resolver needs a cluster; use one, or add a %s named %q with -f", resolver, ref.kind, ref.name)}
+	wanted := fmt.Sprintf("a %s named %q", ref.kind, ref.name)
+	if ref.path != "" {
+		wanted = ref.path + " or " + wanted
+	}
+	return &resolve.Error{Message: fmt.Sprintf("the %s resolver needs a cluster; use one, or add %s with -f", resolver, wanted)}
 }
 
 // Create makes a request with no owner, because the garbage collector would find that the run does not exist.

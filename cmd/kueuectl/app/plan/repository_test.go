@@ -90,6 +90,27 @@ func TestRepositories(t *testing.T) {
 			content: folder{"a.yaml": graph, "b.yaml": task, "c.yaml": "apiVersion: triggers.tekton.dev/v1beta1\nkind: EventListener\nmetadata: {name: l}\nspec:\n triggers:\n - template:\n    spec:" + strings.ReplaceAll(template, "\n", "\n    ")},
 			want:    "PipelineRun push (in EventListener l) cpu=6500m",
 		},
+		"a binding": {
+			content: folder{
+				"a.yaml": "apiVersion: triggers.tekton.dev/v1beta1\nkind: TriggerBinding\nspec: {params: [{name: cpu, value: '6'}]}",
+				"b.yaml": "apiVersion: triggers.tekton.dev/v1beta1\nkind: TriggerTemplate\nmetadata: {name: t}\nspec:\n params: [{name: cpu, default: '1'}]\n resourcetemplates:\n - " +
+					strings.ReplaceAll(runOf("r", strings.Replace(inline, "7", "$(tt.params.cpu)", 1)), "\n", "\n   "),
+			},
+			want: "PipelineRun r (in TriggerTemplate t) cpu=6",
+		},
+		"Tasks of one name": {
+			content: folder{"a/r.yaml": runOf("r", "taskRef: {name: work}"), "a/t.yaml": sized(3), "b/r.yaml": runOf("r", "taskRef: {name: work}"), "b/t/t.yaml": sized(2)},
+			want:    "PipelineRun r (a/r.yaml) cpu=3; PipelineRun r (b/r.yaml) cpu=2", warns: "b/r.yaml: .* nearest .* b/t/t.yaml",
+		},
+		"another repository's file": {
+			content: folder{"r.yaml": resolved("git", "pathInRepo", "gpu/work.yaml"), "t.yaml": task}, want: "PipelineRun r cpu=1", warns: `gpu/work.yaml is not among the files, so Task "work" in t.yaml`,
+		},
+		"a remote Task": {
+			content: folder{"r.yaml": runOf("r, annotations: {pipelinesascode.tekton.dev/task-1: '[git-clone, https://example.com/gpu/work.yaml]'}", "taskRef: {name: work}"), "t.yaml": task},
+			want:    "PipelineRun r cpu=1", warns: "gpu/work.yaml is not among the files",
+		},
+		"a misspelt kind": {content: folder{"a.yaml": runOf("good", inline), "b.yaml": strings.Replace(runOf("b", inline), "Run", "run", 1)}, want: "PipelineRun good cpu=7", warns: "b.yaml: b is passed over"},
+		"a kustomization": {content: folder{"a.yaml": runOf("good", inline), "kustomization.yaml": "kind: Kustomization\npatches: []"}, want: "PipelineRun good cpu=7", warns: "patches are not applied"},
 		"placeholders": {
 			content: folder{"a.yaml": runOf("r", "params: [{name: a, value: {{ revision }}}, {name: b, value: {{body.commits[0].id}}}], "+inline)}, want: "PipelineRun r cpu=7",
 		},
