@@ -183,5 +183,8 @@ func (t *Task) detail() string {
 	if t.Lacks != nil {
 		parts = append(parts, "needs "+runclient.Resources(t.Lacks))
 	}
+	if t.Failure != "" {
+		parts = append(parts, printers.EscapeTerminal(t.Failure))
+	}
 	return strings.Join(parts, ", ")
 }

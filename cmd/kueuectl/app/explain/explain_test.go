@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -49,21 +50,22 @@ func TestStateAndWait(t *testing.T) {
 		state string
 		wait  diagnosis.Kind
 	}{
-		"not ours":          {facts{run: testingrun.MakePipelineRun("run", "ns").Obj()}, "Running", ""},
-		"held by its owner": {facts{run: pending().Label(tekton.HoldTasksLabel, tekton.HoldTasksOwnerPending).Obj()}, "Pending", diagnosis.Owner},
-		"no manager":        {facts{run: pending().Obj()}, "Pending", diagnosis.Blocked},
-		"resolving":         {facts{run: pending().Obj(), events: said(diagnosis.ReasonResolving)}, "Pending", diagnosis.Resolvers},
-		"no Task":           {facts{run: pending().Obj(), events: said("CouldntGetTask")}, "Pending", diagnosis.MissingReference},
-		"no queue":          {facts{run: pending().Obj(), workload: newWorkload().Obj(), queue: &diagnosis.Queue{}}, "Queued", diagnosis.MissingQueue},
-		"unreadable queue":  {facts{run: pending().Obj(), workload: newWorkload().Obj()}, "Queued", diagnosis.Quota},
-		"running":           {facts{run: newRun().Obj(), workload: admitted}, "Running", ""},
-		"cannot start":      {facts{run: pending().Obj(), workload: waitsFor(diagnosis.Blocked)}, "Queued", diagnosis.Blocked},
-		"resizing":          {facts{run: newRun().Obj(), workload: waitsFor(diagnosis.Draining)}, "Running", diagnosis.Draining},
-		"blocked no more":   {facts{run: newRun().Obj(), workload: admitted, events: said(diagnosis.ReasonBlocked)}, "Running", ""},
-		"deactivated":       {facts{run: newRun().Obj(), workload: newWorkload().Active(false).Obj()}, "Paused", diagnosis.Deactivated},
-		"being cancelled":   {facts{run: newRun().SpecStatus(tektonv1.PipelineRunSpecStatusCancelled).Obj()}, "Stopping", ""},
-		"cancelled":         {facts{run: ended("Cancelled")}, "Cancelled", ""},
-		"failed":            {facts{run: ended("TooManyTasks")}, "Failed", ""},
+		"not ours":            {facts{run: testingrun.MakePipelineRun("run", "ns").Obj()}, "Running", ""},
+		"held by its owner":   {facts{run: pending().Label(tekton.HoldTasksLabel, tekton.HoldTasksOwnerPending).Obj()}, "Pending", diagnosis.Owner},
+		"no manager":          {facts{run: pending().Obj()}, "Pending", diagnosis.Blocked},
+		"resolving":           {facts{run: pending().Obj(), events: said(diagnosis.ReasonResolving)}, "Pending", diagnosis.Resolvers},
+		"no Task":             {facts{run: pending().Obj(), events: said("CouldntGetTask")}, "Pending", diagnosis.MissingReference},
+		"no queue":            {facts{run: pending().Obj(), workload: newWorkload().Obj(), queue: &diagnosis.Queue{}}, "Queued", diagnosis.MissingQueue},
+		"unreadable queue":    {facts{run: pending().Obj(), workload: newWorkload().Obj()}, "Queued", diagnosis.Quota},
+		"and behind its head": {facts{run: pending().Obj(), workload: newWorkload().Obj(), position: 2, expected: &tekton.Expectation{Behind: "Job ns/a"}}, "Queued", diagnosis.QueueHead},
+		"running":             {facts{run: newRun().Obj(), workload: admitted}, "Running", ""},
+		"cannot start":        {facts{run: pending().Obj(), workload: waitsFor(diagnosis.Blocked)}, "Queued", diagnosis.Blocked},
+		"resizing":            {facts{run: newRun().Obj(), workload: waitsFor(diagnosis.Draining)}, "Running", diagnosis.Draining},
+		"blocked no more":     {facts{run: newRun().Obj(), workload: admitted, events: said(diagnosis.ReasonBlocked)}, "Running", ""},
+		"deactivated":         {facts{run: newRun().Obj(), workload: newWorkload().Active(false).Obj()}, "Paused", diagnosis.Deactivated},
+		"being cancelled":     {facts{run: newRun().SpecStatus(tektonv1.PipelineRunSpecStatusCancelled).Obj()}, "Stopping", ""},
+		"cancelled":           {facts{run: ended("Cancelled")}, "Cancelled", ""},
+		"failed":              {facts{run: ended("TooManyTasks")}, "Failed", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := explain(&tc.facts)
@@ -133,6 +135,15 @@ func TestMembersOfATask(t *testing.T) {
 				t.Errorf("got %s (%s), want %s (%s)", got.State, got.detail(), tc.state, tc.detail)
 			}
 		})
+	}
+}
+
+func TestAFailedTaskSaysWhy(t *testing.T) {
+	f := facts{run: newRun().Obj(), taskRuns: []tektonv1.TaskRun{*testingrun.MakeTaskRun("a", "build").Obj()}}
+	f.taskRuns[0].Status.MarkResourceFailed("PodCreationFailed", errors.New("failed quota: cpu\nmore"))
+	f.run.Status.ChildReferences = []tektonv1.ChildStatusReference{{TypeMeta: runtime.TypeMeta{Kind: "TaskRun"}, Name: "a", PipelineTaskName: "build"}}
+	if got := f.task("build"); got.State != failed || got.detail() != "failed quota: cpu" {
+		t.Errorf("got %s (%s)", got.State, got.detail())
 	}
 }
 

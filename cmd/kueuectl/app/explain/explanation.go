@@ -189,6 +189,9 @@ func (f *facts) details() (waits []diagnosis.Finding) {
 		return []diagnosis.Finding{diagnosis.OfPause(cmp.Or(f.run.Kind, "PipelineRun"), f.run.Name)}
 	case held == hints.HeldForLock:
 		return f.lockWaits()
+	case f.queue == nil && f.position > 0 && f.expected != nil && f.expected.Behind != "":
+		// Most users may read the forecast, and not the ClusterQueue.
+		return []diagnosis.Finding{diagnosis.BehindHead(f.workload).NamingHead(&diagnosis.Queue{Head: f.expected.Behind})}
 	case !plan.Admitted(f.workload):
 		return []diagnosis.Finding{diagnosis.OfRun(f.workload, f.queue).NamingHead(f.queue)}
 	case dispatch.AwaitsWorker(f.run):

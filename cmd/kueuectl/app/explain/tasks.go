@@ -3,11 +3,13 @@ package explain
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/tektoncd/pipeline/pkg/apis/pipeline"
 	tektonv1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"knative.dev/pkg/apis"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/internal/locks"
@@ -50,6 +52,8 @@ type Task struct {
 	// Requests is what each Pod needs, and Lacks what the Pods that wait for quota need together.
 	Requests corev1.ResourceList `json:"requests,omitempty"`
 	Lacks    corev1.ResourceList `json:"lacks,omitempty"`
+	// Failure is Tekton's message for one of its TaskRuns that has failed.
+	Failure string `json:"failure,omitempty"`
 }
 
 func (f *facts) taskNames() []string {
@@ -96,7 +100,10 @@ func (f *facts) membersOf(name string) Task {
 		case i < 0:
 			t.State = "unknown"
 		default:
-			t.Members[f.memberState(&f.taskRuns[i])]++
+			state := f.memberState(&f.taskRuns[i])
+			if t.Members[state]++; state == failed {
+				t.Failure, _, _ = strings.Cut(f.taskRuns[i].Status.GetCondition(apis.ConditionSucceeded).GetMessage(), "\n")
+			}
 		}
 	}
 	return t

@@ -90,6 +90,14 @@ func (in *input) readOthers(warn files.Warn) error {
 	if in.queues.Resources = ptr.Deref(configuration.Resources, configapi.Resources{}); configuration.FairSharing != nil {
 		warn("the replay has no fair sharing; borrowed quota goes by priority and age")
 	}
+	if !in.Policy().Elastic {
+		warn("the Configuration leaves the feature gate PartialPreemption off, so every run reserves AllTasks")
+	}
+	for i := range in.queues.ClusterQueues {
+		if queue := &in.queues.ClusterQueues[i]; ptr.Deref(queue.Spec.StopPolicy, kueue.None) != kueue.None || queue.Spec.NamespaceSelector != nil && queue.Spec.NamespaceSelector.Size() > 0 {
+			warn("ClusterQueue %s is replayed as open to every namespace, whatever its stopPolicy and namespaceSelector say", queue.Name)
+		}
+	}
 	if !in.hasQueues() {
 		in.queues.Resources.QuotaCheckStrategy = new(configapi.QuotaCheckIgnoreUndeclared)
 	}

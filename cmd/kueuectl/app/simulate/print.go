@@ -31,6 +31,13 @@ func seconds(value float64) time.Duration { return time.Duration(value * float64
 
 func length(value float64) string { return runclient.Duration(seconds(value)) }
 
+func runs(count int) string {
+	if count == 1 {
+		return "1 run"
+	}
+	return fmt.Sprint(count, " runs")
+}
+
 func (c Count) String() string { return fmt.Sprintf("%s: %d, such as %s", c.What, c.Count, c.Example) }
 
 func (r *Result) queueing() string {
@@ -78,7 +85,7 @@ func (r *Report) table() [][]string {
 }
 
 func (r *Report) heading() string {
-	return fmt.Sprintf("Replayed %d runs, from %s on.", r.Runs, r.From.Format("2006-01-02 15:04 MST"))
+	return fmt.Sprintf("Replayed %s, from %s on.", runs(r.Runs), r.From.Format("2006-01-02 15:04 MST"))
 }
 
 // remarks returns what the table does not show.
@@ -89,8 +96,8 @@ func (r *Report) remarks() (lines []string) {
 			lines = append(lines, fmt.Sprintf("The smallest quota for a wait of %s is %s (%s).", result.SmallestFor, quota, result.queueing()))
 		}
 		if result.NeverFit > 0 {
-			lines = append(lines, fmt.Sprintf("With %s (%s), %d runs could never start, such as %s. They are not in its figures. kueuectl plan shows what a run needs.",
-				quota, result.queueing(), result.NeverFit, result.NeverFitExample))
+			lines = append(lines, fmt.Sprintf("With %s (%s), the figures leave out %s that could never start, such as %s.",
+				quota, result.queueing(), runs(result.NeverFit), result.NeverFitExample))
 		}
 	}
 	for _, count := range r.LeftOut {

@@ -242,7 +242,9 @@ func (r *records) recordTaskRun(taskRun *tektonv1.TaskRun) *taskRecord {
 		from, to := timeOf(attempt.StartTime), cmp.Or(timeOf(attempt.CompletionTime), record.ended)
 		// Tekton fails a TaskRun that is not valid, or is cancelled early, before it makes a Pod.
 		hadPod := attempt.PodName != "" || !attempt.GetCondition(apis.ConditionSucceeded).IsFalse()
-		if hadPod && !from.IsZero() && !to.IsZero() {
+		if hadPod && foundNoNode(&attempt) {
+			r.leaveOut("tasks that timed out or were cancelled before their Pod had a node", record.String())
+		} else if hadPod && !from.IsZero() && !to.IsZero() {
 			record.began, record.duration = cmp.Or(record.began, from), record.duration+max(0, to.Sub(from))
 		}
 	}
@@ -257,6 +259,13 @@ func (r *records) recordTaskRun(taskRun *tektonv1.TaskRun) *taskRecord {
 		record.lone.header, record.lone.started = record.header, later(record.created, record.began)
 	}
 	return record
+}
+
+// foundNoNode goes by the steps, which get their state from the kubelet.
+func foundNoNode(attempt *tektonv1.TaskRunStatus) bool {
+	reason := tektonv1.TaskRunReason(attempt.GetCondition(apis.ConditionSucceeded).GetReason())
+	return (reason == tektonv1.TaskRunReasonTimedOut || reason == tektonv1.TaskRunReasonCancelled) &&
+		!slices.ContainsFunc(attempt.Steps, func(step tektonv1.StepState) bool { return step.ContainerState != corev1.ContainerState{} })
 }
 
 func podOf(taskRun *tektonv1.TaskRun, spec *tektonv1.TaskSpec) *podRecord {

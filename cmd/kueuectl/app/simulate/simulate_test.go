@@ -97,6 +97,19 @@ func TestTheSmallestQuota(t *testing.T) {
 	}
 }
 
+func TestATaskThatFoundNoNodeIsNoDemand(t *testing.T) {
+	g, stuck := gomega.NewWithT(t), recorded("stuck", 0)
+	stuck[1] = strings.NewReplacer(`status: "True"`, `status: "False", reason: TaskRunTimeout`, "cpu: 2", "cpu: 3000").Replace(stuck[1])
+	r := reportOf(t, append(burst(1), stuck...), "--quota=cpu=4")
+	g.Expect(r.Recorded.Peak.Cpu().String()).To(gomega.Equal("3"))
+	g.Expect(r.LeftOut).To(gomega.ConsistOf(gomega.HaveField("Example", "team/stuck-build")))
+}
+
+func TestAConfigurationWithoutTheGate(t *testing.T) {
+	output, err := simulate(t, documents(append(burst(1), "{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration}")), "--quota=cpu=4", "--reservation=OnDemand")
+	gomega.NewWithT(t).Expect(output, err).To(gomega.And(gomega.ContainSubstring("PartialPreemption off"), gomega.Not(gomega.ContainSubstring("OnDemand"))))
+}
+
 func TestQueuesInTheFiles(t *testing.T) {
 	queue := func(name string, cpus int, rest string) string {
 		return fmt.Sprintf(`{apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, metadata: {name: %s}, spec: {%s

@@ -80,7 +80,7 @@ func (o *options) study(ctx context.Context, in *input) (*Report, error) {
 		actual[i] = run.actual
 		for task, pod := range run.pods {
 			if pod != nil && len(first.sizes[i].charged[task]) == 0 {
-				s.notes.add("tasks that request nothing, and so take no quota; to charge them, give a Configuration with defaultTaskRequests", run.String()+" "+first.sizes[i].Graph[task].Name)
+				s.notes.add("tasks that request nothing, and so take no quota; to charge them, give their namespace's LimitRange, or a Configuration with defaultTaskRequests", run.String()+" "+first.sizes[i].Graph[task].Name)
 			}
 		}
 	}
@@ -196,10 +196,11 @@ func (s *study) replay(ctx context.Context, all *sizedRuns, quota corev1.Resourc
 		return nil, err
 	}
 	policy := s.Policy()
-	reservation, _ := policy.ReservationFor(&settings.Settings{})
+	policy.AllowRunOnly = true
+	reservation, _ := policy.ReservationFor(&settings.Settings{Reservation: all.reservation})
 	order, _ := tekton.ParseOrder(policy.Order)
 	r := &Result{
-		Quota: utilresource.MergeResourceListKeepFirst(quota, s.total()), Reservation: cmp.Or(all.reservation, reservation), Order: cmp.Or(all.order, order, tekton.OldestFirst),
+		Quota: utilresource.MergeResourceListKeepFirst(quota, s.total()), Reservation: reservation, Order: cmp.Or(all.order, order, tekton.OldestFirst),
 		StepRequests: policy.StepRequestsFor(&settings.Settings{StepRequests: all.stepRequests}, &settings.Settings{}), InUse: map[corev1.ResourceName]float64{},
 	}
 	cluster.Start, cluster.ShortestFirst = s.start, r.Order == tekton.ShortestFirst

@@ -155,10 +155,7 @@ func OfRun(wl *kueue.Workload, queue *Queue) Finding {
 		return found[0]
 	}
 	if queue != nil && queue.Head != "" {
-		return Finding{
-			Kind: QueueHead, Cause: fmt.Sprintf("Waiting for its turn in LocalQueue %s, whose ClusterQueue is StrictFIFO and lets nothing pass its head", wl.Spec.QueueName),
-			Remedy: "it goes on when those ahead have started; cancel the head, give this run a higher priority, or set the ClusterQueue's queueingStrategy to BestEffortFIFO",
-		}
+		return BehindHead(wl)
 	}
 	found := Finding{Kind: Quota, Cause: fmt.Sprintf("Waiting for quota in LocalQueue %s", wl.Spec.QueueName), Remedy: sooner}
 	if queue.paces(wl) {
@@ -171,6 +168,14 @@ func OfRun(wl *kueue.Workload, queue *Queue) Finding {
 		r.advise(&found)
 	}
 	return found
+}
+
+// BehindHead is the wait of a Workload that is not the first in a StrictFIFO queue.
+func BehindHead(wl *kueue.Workload) Finding {
+	return Finding{
+		Kind: QueueHead, Cause: fmt.Sprintf("Waiting for its turn in LocalQueue %s, whose ClusterQueue is StrictFIFO and lets nothing pass its head", wl.Spec.QueueName),
+		Remedy: "it goes on when those ahead have started; cancel the head, give this run a higher priority, or set the ClusterQueue's queueingStrategy to BestEffortFIFO",
+	}
 }
 
 // OfTask says why Pods of an admitted run's task have no quota. The refusal is the scheduler's message, if it has given one.

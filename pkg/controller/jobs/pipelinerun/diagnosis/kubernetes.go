@@ -10,7 +10,7 @@ import (
 
 // This file has the waits that Kueue does not cause.
 
-const moreResourceQuota = "raise that ResourceQuota, or delete what counts against it in the namespace; more quota in the queue would not help"
+const moreResourceQuota = "raise that ResourceQuota, or wait for what counts against it in the namespace to end; more quota in the queue would not help"
 
 // OfResourceQuota is the wait of a task whose Pod or TaskRun was refused, or that of the whole run for "".
 func OfResourceQuota(task, refusal string) Finding {
@@ -35,10 +35,11 @@ func OfClaim(run *tektonv1.PipelineRun) (Finding, bool) {
 func OfNode(task, cause string) Finding {
 	// The rest is about Kubernetes' own preemption, and is most of the message.
 	cause, _, _ = strings.Cut(cause, " preemption: ")
-	return Finding{
-		Kind: Nodes, Task: task, Cause: fmt.Sprintf("Task %q waits for a node: %s", task, cause),
-		Remedy: "add a node that suits the Pod, or correct its requests, selectors and volumes; if nodes are often full, the queue has more quota than they have room",
+	remedy := "add a node that suits the Pod, or correct its requests and selectors; if nodes are often full, the queue has more quota than they have room"
+	if strings.Contains(strings.ToLower(cause), "persistentvolumeclaim") {
+		remedy = "create that claim, or see why it is not bound with kubectl describe pvc"
 	}
+	return Finding{Kind: Nodes, Task: task, Cause: fmt.Sprintf("Task %q waits for a node: %s", task, strings.TrimSuffix(cause, " no new claims to deallocate,")), Remedy: remedy}
 }
 
 // OfPod is the wait of a task whose Pod has quota, and does not start.

@@ -30,7 +30,7 @@ var (
 	evictedPart = regexp.MustCompile(`Preempted to accommodate a workload \(UID: [^)]*\) due to ([^;]*); preemptor path: [^;]*; preemptee path: [^;]*(?:` + elastic.PreemptorMark + `(\S+ [^\s;]+))?`)
 )
 
-const sooner = "it goes on by itself; a higher priority, from the label " + constants.WorkloadPriorityClassLabel + ", would put it further ahead"
+const sooner = "it goes on when quota is free; if others are ahead, it can pass them with a higher priority, from the label " + constants.WorkloadPriorityClassLabel
 
 // refusal is the scheduler's reason for not admitting a Workload.
 type refusal struct {

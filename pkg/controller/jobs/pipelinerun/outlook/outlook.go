@@ -79,12 +79,18 @@ func expect(s *state) answers {
 	for i, c := range candidates {
 		runs[i] = s.runOf(c, append(usual, time.Minute)[len(usual)/2], shapes)
 	}
+	isBlocked := map[kueue.ClusterQueueReference]bool{}
 	for i, outcome := range replay.Play(&s.Cluster, runs) {
-		c := candidates[i]
+		c, isQueued := candidates[i], !runs[i].Admitted
+		// The replay passes over a run that cannot fit beside the Jobs. In a StrictFIFO queue, that run holds up all behind it.
+		if isQueued && isBlocked[c.queue] {
+			outcome = replay.Outcome{Started: replay.Never, Ended: replay.Never}
+		} else if isQueued && outcome.Started == replay.Never {
+			isBlocked[c.queue] = s.StrictFIFO[c.queue]
+		}
 		at := func(offset time.Duration) *metav1.Time {
 			return new(metav1.NewTime(s.Start.Add(offset).Round(time.Second)))
 		}
-		isQueued := !runs[i].Admitted
 		if isQueued && outcome.Started != replay.Never && (c.startIsKnown || outcome.Started < 2*time.Second) {
 			c.expected.Start = at(outcome.Started)
 		}

@@ -70,6 +70,10 @@ func TestExpect(t *testing.T) {
 			want: map[string]string{"next": "- - OtherWork"},
 		},
 		"a custom task": {line: []*kueue.Workload{delegating}, want: map[string]string{"next": "0 - DelegatedTask"}},
+		"a head that waits for a Job": {
+			started: admitted(utiltestingapi.MakeWorkload("job", "ns").Request(corev1.ResourceCPU, "1")), line: []*kueue.Workload{runOf("head", "known").Obj(), delegating}, strict: true,
+			want: map[string]string{"head": "- - OtherWork", "next": "- - OtherWork PipelineRun ns/head"},
+		},
 		"a head that is stuck": {
 			line: []*kueue.Workload{runOf("head", "known").Condition(stuck).Obj(), runOf("next", "known").Obj()}, strict: true,
 			want: map[string]string{"head": "- - NotInLine", "next": "- - OtherWork PipelineRun ns/head"},
