@@ -44,8 +44,8 @@ queues:
   name: pipelines
   # Each gets a LocalQueue. They must exist, and Kueue's own namespace cannot be one.
   namespaces: [default]
-  # How many runs may hold quota at once. null means no limit. "auto" keeps the limit of a queue that exists.
-  # A new queue then gets none if every run is paced, and otherwise a limit of 10.
+  # How many runs may hold quota at once. null means no limit. "auto" keeps the limit that the queue already has.
+  # Any other queue then gets none if every run is paced, and otherwise a limit of 10.
   maxRuns: auto
   # Must cover every resource that the tasks request.
   quota:
