@@ -115,9 +115,9 @@ bin/share/tekton-examples: hack/tools/go.mod
 	@rm -rf $@ && mkdir -p $(@D)
 	@cp -R "$(call tool_module,github.com/tektoncd/pipeline,Dir)/examples/v1" $@ && chmod -R u+w $@
 
-bin/share/kuberay.yaml: hack/tools/go.mod
+bin/share/kuberay.yaml: hack/tools/go.mod hack/tools/kuberay/main.go
 	@mkdir -p $(@D)
-	@cp "$(call tool_module,github.com/ray-project/kuberay/ray-operator,Dir)/config/crd/bases/ray.io_rayclusters.yaml" $@ && chmod u+w $@
+	@cat "$(call tool_module,github.com/ray-project/kuberay/ray-operator,Dir)"/config/crd/bases/ray.io_ray{clusters,jobs,services}.yaml >$@
 
 bin/share/jobset.yaml: hack/tools/go.mod bin/kubectl
 	@mkdir -p $(@D)
@@ -178,7 +178,7 @@ endif
 GO_TEST := go test -vet=off
 # Upstream's own tests of the packages that the patches touch.
 PATCHED_PACKAGES := $(addprefix sigs.k8s.io/kueue/,pkg/config pkg/workload/... pkg/webhooks pkg/cache/... pkg/scheduler/... pkg/controller/core pkg/controller/jobframework \
-	pkg/controller/admissionchecks/multikueue pkg/visibility/... cmd/kueuectl/app/list pkg/controller/jobs/job pkg/controller/jobs/raycluster apis/kueue/v1beta1 apis/config/...)
+	pkg/controller/admissionchecks/multikueue pkg/visibility/... cmd/kueuectl/app/list pkg/controller/elasticjobs pkg/controller/jobs/job pkg/controller/jobs/ray... apis/kueue/v1beta1 apis/config/...)
 
 .PHONY: test test-all test-unit test-integration test-upstream test-e2e test-long test-multikueue test-install test-node test-tools test-versions test-ci soak test-export conformance bench lint
 test: test-unit test-integration test-upstream test-e2e ## Run test-unit, test-integration, test-upstream and test-e2e.

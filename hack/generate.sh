@@ -18,7 +18,7 @@ if [[ ${1:-} == verify ]]; then
 fi
 bin/controller-gen object:headerFile=$header crd:generateEmbeddedObjectMeta=true paths=$module/apis/... output:crd:dir=$tree/config/components/crd/bases
 # The chart's copy of a CRD is a template down to its versions, and from there on the same in yq's layout.
-for crd in "$tree"/config/components/crd/bases/*_workloads.yaml; do
+for crd in "$tree"/config/components/crd/bases/*_{workloads,clusterqueues}.yaml; do
   template=$tree/charts/kueue/templates/crd/${crd##*/}
   { sed '/^  versions:$/,$d' "$template"; bin/yq . "$crd" | sed -n '/^  versions:$/,$p'; } >"$fresh/crd"
   cp "$fresh/crd" "$template"

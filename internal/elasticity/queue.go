@@ -33,5 +33,5 @@ func QueueOf(queue *kueue.ClusterQueue, flavors []kueue.ResourceFlavor) Queue {
 
 // LetsCountsMove reports whether the Workload can be admitted with its initial counts, shrink and take top-ups in this queue.
 func (q Queue) LetsCountsMove(wl *kueue.Workload) bool {
-	return !q.HasAdmissionChecks && !q.HasTopology && !workload.IsElasticWorkload(wl) && !workload.IsAdmittedByTAS(wl)
+	return !q.HasAdmissionChecks && !q.HasTopology && !workload.IsAdmittedByTAS(wl)
 }

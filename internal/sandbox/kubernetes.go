@@ -87,6 +87,11 @@ func (s *Sandbox) startControllerManager(ctx context.Context) error {
 	controllers := strings.Join(kubernetesControllers, ",")
 	if s.WithoutKueue {
 		controllers += ",endpointslice,ttl-after-finished"
+	} else if hasRay, err := s.frameworkEnabled(rayFrameworks...); err != nil {
+		return err
+	} else if hasRay {
+		// A RayService is ready once its Service has endpoints.
+		controllers += ",endpointslice"
 	}
 	if s.RealNode {
 		// A real kubelet starts no Pod without the ConfigMap that this one makes.

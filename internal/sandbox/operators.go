@@ -30,12 +30,17 @@ webhook: {host: 127.0.0.1, port: %s, certDir: %s}
 `
 )
 
+var rayFrameworks = []string{"ray.io/raycluster", "ray.io/rayjob", "ray.io/rayservice"}
+
 // startOperators starts the controllers of the other frameworks that Kueue's Configuration enables.
 func (s *Sandbox) startOperators(ctx context.Context) error {
-	for framework, start := range map[string]func(context.Context) error{"ray.io/raycluster": s.startKubeRay, "jobset.x-k8s.io/jobset": s.startJobSet} {
-		enabled, err := s.frameworkEnabled(framework)
+	for _, operator := range []struct {
+		frameworks []string
+		start      func(context.Context) error
+	}{{rayFrameworks, s.startKubeRay}, {[]string{"jobset.x-k8s.io/jobset"}, s.startJobSet}} {
+		enabled, err := s.frameworkEnabled(operator.frameworks...)
 		if enabled {
-			err = start(ctx)
+			err = operator.start(ctx)
 		}
 		if err != nil {
 			return err
@@ -58,8 +63,10 @@ func (s *Sandbox) startKubeRay(ctx context.Context) error {
 			return fmt.Errorf("creating %s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 	}
-	if err := s.awaitKind(ctx, c, &unstructured.Unstructured{Object: map[string]any{"apiVersion": "ray.io/v1", "kind": "RayCluster"}}); err != nil {
-		return err
+	for _, kind := range []string{"RayCluster", "RayJob", "RayService"} {
+		if err := s.awaitKind(ctx, c, &unstructured.Unstructured{Object: map[string]any{"apiVersion": "ray.io/v1", "kind": kind}}); err != nil {
+			return err
+		}
 	}
 	return s.spawn(program{name: kubeRayName, path: s.binary(kubeRayName), env: []string{"KUBECONFIG=" + s.Kubeconfig()}})
 }

@@ -31,6 +31,8 @@ const (
 	WaitingAnnotation = "sandbox.kueue.x-k8s.io/waiting"
 	// OOMAnnotation, if "true", has the first step killed for its memory after the duration. The later steps wait for it for ever.
 	OOMAnnotation = "sandbox.kueue.x-k8s.io/oom-killed"
+	// RayStatusAnnotation, on a RayCluster, is what its dashboard says of its job or its Serve application, RUNNING by default.
+	RayStatusAnnotation = "sandbox.kueue.x-k8s.io/ray-status"
 	// StopAnnotation is how long the Pod takes to stop, 2s by default.
 	StopAnnotation = "sandbox.kueue.x-k8s.io/stop-duration"
 )

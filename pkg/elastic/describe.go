@@ -36,3 +36,6 @@ func NamePreemptor(preemptor, victim *kueue.Workload) string {
 	}
 	return PreemptorMark + Describe(preemptor)
 }
+
+// MinRuntimeMark comes before a time, in the scheduler's message for a Workload that waits for a borrower's minimum runtime.
+const MinRuntimeMark = ". Borrowed quota is reclaimed once its Pods have had their minimum runtime, at the latest at "

@@ -150,6 +150,9 @@ func Fold(parent *kueue.Workload, h Holding, topUp *kueue.Workload) int32 {
 		h.ResourceUsage = scaled(h.ResourceUsage, held, held+gained)
 	}
 	h.Count, h.FoldedTopUp = new(held+gained), new(string(topUp.UID))
+	if reserved := meta.FindStatusCondition(topUp.Status.Conditions, kueue.WorkloadQuotaReserved); reserved != nil && gained > 0 {
+		h.GrownAt = reserved.LastTransitionTime.DeepCopy()
+	}
 	return gained
 }
 

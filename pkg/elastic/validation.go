@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/pkg/constants"
 	"sigs.k8s.io/kueue/pkg/features"
 )
 
@@ -35,8 +36,8 @@ func Validate(wl, old *kueue.Workload) field.ErrorList {
 			if existed {
 				errs = append(errs, validateChange(h, before, path, hasGrown)...)
 			}
-		case assignment.BusyCount != nil || assignment.IdleCount != nil || assignment.ReclaimTargetCount != nil || assignment.ReclaimDeadline != nil || assignment.FoldedTopUp != nil:
-			errs = append(errs, field.Forbidden(path, "busyCount, idleCount, reclaimTargetCount, reclaimDeadline and foldedTopUp need a podSet with downscale or initialCount"))
+		case assignment.BusyCount != nil || assignment.IdleCount != nil || assignment.ReclaimTargetCount != nil || assignment.ReclaimDeadline != nil || assignment.FoldedTopUp != nil || assignment.GrownAt != nil:
+			errs = append(errs, field.Forbidden(path, "busyCount, idleCount, reclaimTargetCount, reclaimDeadline, foldedTopUp and grownAt need a podSet with downscale or initialCount"))
 		}
 	}
 	return errs
@@ -96,7 +97,8 @@ func validatePodSets(wl *kueue.Workload) field.ErrorList {
 		if initialCount > podSet.Count {
 			errs = append(errs, field.Invalid(path.Child("initialCount"), initialCount, fmt.Sprintf("must be at most count (%d)", podSet.Count)))
 		}
-		if podSet.Downscale != nil && podSet.Downscale.MinCount > podSet.Count {
+		// An autoscaler may take the count of a slice below its floor.
+		if podSet.Downscale != nil && podSet.Downscale.MinCount > podSet.Count && wl.Annotations[constants.ElasticJobAnnotation] == "" {
 			errs = append(errs, field.Invalid(path.Child("downscale", "minCount"), podSet.Downscale.MinCount, fmt.Sprintf("must be at most count (%d)", podSet.Count)))
 		}
 		if podSet.MinCount != nil {
@@ -175,6 +177,7 @@ func AdmissionToCompare(wl, old *kueue.Workload) *kueue.Admission {
 		if h, found := holdingNamed(wl, before.Name); found {
 			before.Count, before.ResourceUsage, before.Flavors, before.IdleCount = h.Count, h.ResourceUsage, h.Flavors, h.IdleCount
 			before.BusyCount, before.ReclaimTargetCount, before.ReclaimDeadline, before.FoldedTopUp = h.BusyCount, h.ReclaimTargetCount, h.ReclaimDeadline, h.FoldedTopUp
+			before.GrownAt = h.GrownAt
 		}
 	}
 	return old.Status.Admission

@@ -161,6 +161,18 @@ var _ = ginkgo.Describe("A write that fails costs no quota and no work, whether 
 		ginkgo.Entry("for a Job that shrinks", (*namespace).shrunkJob, "PATCH jobs", "POST top-ups", "DELETE top-ups"),
 	)
 
+	ginkgo.DescribeTable("for Ray,", func(kind string, autoscaled bool, writes ...string) {
+		c := startRayCluster()
+		c.sabotage(rayFrameworks).failEachWrite(func() (string, func()) {
+			ns := c.newNamespace()
+			return ns.name, func() { ns.shrunkRay(kind, 3, autoscaled) }
+		}, append(writes, "PATCH rayclusters", "POST top-ups", "DELETE top-ups")...)
+	},
+		ginkgo.Entry("in a RayJob", "RayJob", false, "PATCH rayjobs"),
+		ginkgo.Entry("in a RayService", "RayService", false, "PATCH rayservices"),
+		ginkgo.Entry("in an autoscaling RayCluster", "RayCluster", true, "PATCH pods"),
+	)
+
 	ginkgo.It("on a hub", func() {
 		config := fmt.Sprintf(fleetConfig, "1h")
 		f := startFleet(1)

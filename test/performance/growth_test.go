@@ -26,7 +26,7 @@ func (t *bench) managerCPU() float64 {
 // BenchmarkBlockedHead has both managers, at the same time, try the head of a StrictFIFO queue again and again.
 func BenchmarkBlockedHead(b *testing.B) {
 	const pending = 2000
-	ours, stock := besideStock(b)
+	ours, stock := besideStock(b, "batch/job")
 	for _, t := range []*bench{ours, stock} {
 		queue := t.createQueue(queueName, "", 0)
 		t.must(t.Patch(t.Context(), queue, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"queueingStrategy":"StrictFIFO"}}`))))

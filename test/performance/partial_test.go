@@ -9,9 +9,12 @@ import (
 	"time"
 
 	"github.com/onsi/gomega"
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"golang.org/x/sync/errgroup"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,16 +23,17 @@ import (
 	"sigs.k8s.io/kueue/fork/internal/audit"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
 	"sigs.k8s.io/kueue/fork/test/harness"
+	"sigs.k8s.io/kueue/pkg/controller/constants"
 	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 	testingjob "sigs.k8s.io/kueue/pkg/util/testingjobs/job"
 )
 
 // besideStock starts two sandboxes without Tekton: one with our manager and the gate on, and one with stock Kueue.
-func besideStock(b *testing.B) (ours, stock *bench) {
+func besideStock(b *testing.B, frameworks string) (ours, stock *bench) {
 	b.Helper()
 	start := func(manager string) *bench {
 		// With a rate limit, both would admit at that rate.
-		const config = "{integrations: {frameworks: [batch/job]}, clientConnection: {qps: 10000, burst: 10000}}"
+		config := "{integrations: {frameworks: [" + frameworks + "]}, clientConnection: {qps: 10000, burst: 10000}}"
 		t := startSandbox(b, sandbox.Options{Kueue: manager, WithoutTekton: true}, config)
 		t.must(t.Create(b.Context(), utiltestingapi.MakeResourceFlavor("any").Obj()))
 		return t
@@ -86,7 +90,7 @@ func (t *bench) admitBacklog(name string, size int) time.Duration {
 // BenchmarkThroughput admits rigid Workloads, in rounds that alternate between the managers.
 func BenchmarkThroughput(b *testing.B) {
 	const rounds, size = 5, 300
-	ours, stock := besideStock(b)
+	ours, stock := besideStock(b, "batch/job")
 	times := map[*bench][]time.Duration{}
 	for round := range rounds {
 		for _, t := range []*bench{ours, stock} {
@@ -99,22 +103,46 @@ func BenchmarkThroughput(b *testing.B) {
 	ours.report(medianMillis(times[ours])/medianMillis(times[stock]), "x-stock-time", 1.05)
 }
 
-// destroyedWork has an owner reclaim 1 to 4 of 40 CPUs, eight times, from two Jobs that each run 20 Pods of 30 s at a time.
-// It returns for how many seconds, in all, the stopped Pods had run.
-func (t *bench) destroyedWork() (seconds float64) {
-	const jobs, pods, reclaims = 2, 20, 8
-	t.createQueue("owner", "all", jobs*pods)
+const borrowers, podsEach = 2, 20
+
+func job(name string, queue kueue.LocalQueueName, pods int32) *testingjob.JobWrapper {
+	return testingjob.MakeJob(name, namespace).Queue(queue).Parallelism(pods).Completions(pods).BackoffLimit(1000).Request(corev1.ResourceCPU, "1")
+}
+
+// borrowingJob runs Pods of 30 s, one after another.
+func borrowingJob(name string) client.Object {
+	return job(name, "borrower", podsEach).Completions(1000).PodAnnotation(sandbox.DurationAnnotation, "30s").Obj()
+}
+
+// borrowingRayJob has workers that run until they are stopped. Its other Pods request nothing.
+func borrowingRayJob(name string) client.Object {
+	free := corev1.PodTemplateSpec{Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "ray", Image: "ray"}}}}
+	worker := free.DeepCopy()
+	worker.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
+	return &rayv1.RayJob{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{constants.QueueLabel: "borrower"}},
+		Spec: rayv1.RayJobSpec{Entrypoint: "work", ShutdownAfterJobFinishes: true, SubmitterPodTemplate: &free, RayClusterSpec: &rayv1.RayClusterSpec{
+			HeadGroupSpec:    rayv1.HeadGroupSpec{RayStartParams: map[string]string{}, Template: free},
+			WorkerGroupSpecs: []rayv1.WorkerGroupSpec{{GroupName: "workers", Replicas: new(int32(podsEach)), RayStartParams: map[string]string{}, Template: *worker}},
+		}},
+	}
+}
+
+// destroyedWork has an owner reclaim 1 to 4 of 40 CPUs, eight times, from two borrowers that each run 20 Pods of 1 CPU.
+// It returns for how many seconds, in all, those of the Pods that were stopped had run.
+func (t *bench) destroyedWork(borrower func(name string) client.Object) (seconds float64) {
+	const reclaims = 8
+	t.must(rayv1.AddToScheme(t.Scheme()))
+	t.createQueue("owner", "all", borrowers*podsEach)
 	t.createQueue("borrower", "all", 0)
 	config, err := t.box.RESTConfig()
 	t.must(err)
 	meter, err := audit.Watch(t.Context(), config, namespace)
 	t.must(err)
-	job := func(name string, queue kueue.LocalQueueName, pods int32) *testingjob.JobWrapper {
-		return testingjob.MakeJob(name, namespace).Queue(queue).Parallelism(pods).Completions(pods).BackoffLimit(1000).Request(corev1.ResourceCPU, "1")
-	}
-	for i := range jobs {
-		borrower := job(fmt.Sprint("borrower", i), "borrower", pods).Completions(1000).PodAnnotation(sandbox.DurationAnnotation, "30s")
-		t.must(t.Create(t.Context(), borrower.SetAnnotation(elasticapi.PartialPreemptionAnnotation, "true").Obj()))
+	for i := range borrowers {
+		object := borrower(fmt.Sprint("borrower", i))
+		object.SetAnnotations(map[string]string{elasticapi.PartialPreemptionAnnotation: "true"})
+		t.must(t.Create(t.Context(), object))
 	}
 	random := rand.New(rand.NewPCG(1, 0))
 	var owners []*batchv1.Job
@@ -133,16 +161,25 @@ func (t *bench) destroyedWork() (seconds float64) {
 		}, time.Minute, 100*time.Millisecond).Should(gomega.HaveField("CompletionTime", gomega.Not(gomega.BeNil())))
 	}
 	time.Sleep(3 * time.Second)
-	for _, pod := range slices.DeleteFunc(meter.Pods(), func(pod audit.Pod) bool { return pod.DeletionTimestamp == nil || pod.Ended.IsZero() }) {
+	for _, pod := range slices.DeleteFunc(meter.Pods(), func(pod audit.Pod) bool {
+		return pod.DeletionTimestamp == nil || pod.Ended.IsZero() || len(pod.Requests()) == 0
+	}) {
 		seconds += pod.Ended.Sub(pod.Schedulable).Seconds()
 	}
 	return seconds
 }
 
 // BenchmarkDestroyedWork gives both managers the same seeded stream of reclaims.
-func BenchmarkDestroyedWork(b *testing.B) {
-	ours, stock := besideStock(b)
-	withStock, withOurs := stock.destroyedWork(), ours.destroyedWork()
+func BenchmarkDestroyedWork(b *testing.B) { benchmarkDestroyedWork(b, "batch/job", borrowingJob) }
+
+func BenchmarkDestroyedWorkInRayJobs(b *testing.B) {
+	benchmarkDestroyedWork(b, "batch/job, ray.io/rayjob", borrowingRayJob)
+}
+
+func benchmarkDestroyedWork(b *testing.B, frameworks string, borrower func(name string) client.Object) {
+	b.Helper()
+	ours, stock := besideStock(b, frameworks)
+	withStock, withOurs := stock.destroyedWork(borrower), ours.destroyedWork(borrower)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(withStock, "stock-Pod-seconds")
 	b.ReportMetric(withOurs, "Pod-seconds")

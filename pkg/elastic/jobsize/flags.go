@@ -88,8 +88,10 @@ func Flag(job Job, podSets []kueue.PodSet) {
 	downscales, _ := Downscales(job)
 	for i := range podSets {
 		if downscale := downscales[podSets[i].Name]; downscale != nil {
-			downscale.MinCount = min(downscale.MinCount, podSets[i].Count)
-			podSets[i].Downscale = downscale
+			// The count of a slice is changed in place, and its floor must still hold then.
+			if podSets[i].Downscale = downscale; !IsAutoscaled(job) {
+				downscale.MinCount = min(downscale.MinCount, podSets[i].Count)
+			}
 		}
 	}
 }

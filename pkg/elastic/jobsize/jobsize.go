@@ -1,9 +1,10 @@
-// Package jobsize changes the size of a job, in memory, and keeps the record from which it is restored.
+// Package jobsize keeps a job at the size that it holds quota for, and keeps the record from which it is restored.
 package jobsize
 
 import (
 	"encoding/json"
 	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -37,6 +38,8 @@ type PodSet struct {
 	Path        *field.Path
 	// Busy says that the job would not stop any of these Pods now.
 	Busy bool
+	// Wanted is set where an autoscaler chooses the number of Pods, and is that number. Pods is then its ceiling.
+	Wanted *int32
 }
 
 type record struct {
@@ -123,6 +126,11 @@ func Pods(job Job) (total int32) {
 		total += podSet.Pods
 	}
 	return total
+}
+
+// IsAutoscaled reports whether the job's sizes are ceilings.
+func IsAutoscaled(job Job) bool {
+	return slices.ContainsFunc(job.ScalablePodSets(), func(podSet PodSet) bool { return podSet.Wanted != nil })
 }
 
 // Busy returns the PodSets that cannot shrink now.

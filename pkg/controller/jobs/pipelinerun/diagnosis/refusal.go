@@ -40,10 +40,13 @@ type refusal struct {
 	lacks   corev1.ResourceList
 	// exceeds says that they would not fit even in an empty queue.
 	exceeds, preempts bool
+	// reclaimsAt is when it will stop sparing borrowers, or empty.
+	reclaimsAt string
 }
 
 func readRefusal(message string) *refusal {
 	r := &refusal{message: message, preempts: preemptPart.MatchString(message)}
+	_, r.reclaimsAt, _ = strings.Cut(message, elastic.MinRuntimeMark)
 	for _, match := range podSetPart.FindAllStringSubmatch(message, -1) {
 		r.podSets = append(r.podSets, match[1])
 	}
@@ -91,6 +94,8 @@ func (r *refusal) describe(subject string) string {
 	}
 	if r.preempts {
 		text += ", and other work is being preempted for it"
+	} else if r.reclaimsAt != "" {
+		text += ", which a borrower may keep until " + r.reclaimsAt + " at the latest"
 	}
 	return text
 }
@@ -103,6 +108,8 @@ func (r *refusal) advise(found *Finding) {
 	switch {
 	case r.preempts:
 		found.Kind, found.Remedy = Preemption, "it goes on once the preempted work has stopped; a preempted run first finishes the tasks that are not interruptible"
+	case r.reclaimsAt != "":
+		found.Kind, found.Remedy = Preemption, "it goes on by itself; to reclaim sooner, lower the ClusterQueue's preemption.reclaimMinRuntimeSeconds"
 	case r.exceeds:
 		found.Remedy = "raise the ClusterQueue's quota of " + strings.Join(names, " and ")
 	case names != nil:
