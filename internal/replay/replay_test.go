@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -112,11 +113,11 @@ func TestWhenRunsStartAndEnd(t *testing.T) {
 			if tc.edit != nil {
 				tc.edit(runs)
 			}
-			var got string
+			var got []string
 			for _, outcome := range play(t, tc.queues, false, runs) {
-				got += fmt.Sprint(" ", outcome.Started, "-", outcome.Ended)
+				got = append(got, fmt.Sprint(outcome.Started, "-", outcome.Ended))
 			}
-			gomega.NewWithT(t).Expect(got[1:]).To(gomega.Equal(tc.want))
+			gomega.NewWithT(t).Expect(strings.Join(got, " ")).To(gomega.Equal(tc.want))
 		})
 	}
 }

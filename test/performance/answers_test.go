@@ -69,7 +69,8 @@ func BenchmarkSimulate(b *testing.B) {
 		file, err := os.Create(filepath.Join(b.TempDir(), "runs"))
 		t.must(err)
 		out := bufio.NewWriter(file)
-		fmt.Fprint(out, export[:strings.Index(export, begin)], begin)
+		header, _, _ := strings.Cut(export, begin)
+		fmt.Fprint(out, header, begin)
 		for n := range runs {
 			for i, part := range parts {
 				if fmt.Fprint(out, strings.ReplaceAll(part, "sample", fmt.Sprint("run-", n))); i < len(stamps) {

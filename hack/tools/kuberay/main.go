@@ -28,6 +28,7 @@ func (standIn) GetDashboardClient(context.Context, ctrl.Manager) func(*rayv1.Ray
 	return func(cluster *rayv1.RayCluster, _ string) (dashboardclient.RayDashboardClientInterface, error) {
 		dashboard, status := &utils.FakeRayDashboardClient{}, cmp.Or(cluster.Annotations[statusAnnotation], string(rayv1.JobStatusRunning))
 		dashboard.SetMultiApplicationStatuses(map[string]*raytypes.ServeApplicationStatus{utils.DefaultServeAppName: {Status: status}})
+		//nolint:unparam // KubeRay fixes the signature.
 		dashboard.GetJobInfoMock.Store(new(func(context.Context, string) (*raytypes.RayJobInfo, error) {
 			return &raytypes.RayJobInfo{JobStatus: rayv1.JobStatus(status)}, nil
 		}))

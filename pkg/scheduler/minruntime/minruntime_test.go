@@ -100,7 +100,9 @@ func TestWhoIsSpared(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			o, g := newOwner(t), gomega.NewWithT(t)
 			g.Expect(o.victims(0, tc.minimum, tc.holders...)).To(gomega.Equal(tc.want))
-			g.Expect(o.Note(o.info.Obj) != "").To(gomega.Equal(tc.want == nil))
+			if note := o.Note(o.info.Obj); (note != "") != (tc.want == nil) {
+				t.Errorf("the note is %q", note)
+			}
 		})
 	}
 }

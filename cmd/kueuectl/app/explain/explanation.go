@@ -167,9 +167,9 @@ func (f *facts) waits() []diagnosis.Finding {
 	}
 	if foreign := f.foreignWaits(); foreign != nil {
 		// These are fresher than the condition, and have their remedies.
-		waits = append(foreign, slices.DeleteFunc(waits, func(wait diagnosis.Finding) bool {
+		waits = slices.Concat(foreign, slices.DeleteFunc(waits, func(wait diagnosis.Finding) bool {
 			return wait.Kind == diagnosis.Nodes || wait.Kind == diagnosis.ResourceQuota || wait.Kind == diagnosis.Pod || !admitted && workload.IsOnHold(wl) && wait.Kind == diagnosis.Quota
-		})...)
+		}))
 	}
 	if !admitted || dispatch.AwaitsWorker(run) {
 		// These would stop the run later.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -131,8 +132,7 @@ func TestRepositories(t *testing.T) {
 				g.Expect(err).To(gomega.MatchError(gomega.MatchRegexp(tc.failed)))
 			}
 			g.Expect(planned(stdout)).To(gomega.Equal(tc.want))
-			g.Expect(stderr).To(gomega.MatchRegexp(tc.warns))
-			g.Expect(stderr == "").To(gomega.Equal(tc.warns == ""), stderr)
+			g.Expect(stderr).To(gomega.MatchRegexp(cmp.Or(tc.warns, "^$")))
 		})
 	}
 }

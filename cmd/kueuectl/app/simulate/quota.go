@@ -104,10 +104,10 @@ func times(name corev1.ResourceName, amount resource.Quantity, factor float64) r
 func quantityOf(name corev1.ResourceName, value float64) resource.Quantity {
 	const mebibyte = 1 << 20
 	value = min(value, 1e15)
-	switch {
-	case name == corev1.ResourceCPU:
+	switch name {
+	case corev1.ResourceCPU:
 		return *resource.NewMilliQuantity(int64(math.Round(1000*value)), resource.DecimalSI)
-	case name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage:
+	case corev1.ResourceMemory, corev1.ResourceEphemeralStorage:
 		return *resource.NewQuantity(int64(math.Ceil(value/mebibyte-1e-6))*mebibyte, resource.BinarySI)
 	}
 	return resources.NewResourceFormatter().ResourceQuantity(name, int64(math.Round(value)))

@@ -9,6 +9,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -64,13 +65,13 @@ func (o *options) study(ctx context.Context, in *input) (*Report, error) {
 	for i, w := range o.ways {
 		leftOut := tally{}
 		if i == 0 {
-			leftOut = s.trace.leftOut
+			leftOut = s.leftOut
 		}
 		all, err := in.size(ctx, s.trace, w, wantsSlot, leftOut)
 		if err != nil {
 			return nil, err
 		} else if all.runs == nil {
-			return nil, nothingToReplay(s.trace.leftOut.sorted())
+			return nil, nothingToReplay(s.leftOut.sorted())
 		}
 		ways = append(ways, all)
 	}
@@ -85,7 +86,7 @@ func (o *options) study(ctx context.Context, in *input) (*Report, error) {
 		}
 	}
 	report := &Report{
-		Runs: len(first.runs), From: first.traced[0].created.UTC(), LeftOut: s.trace.leftOut.sorted(), Notes: s.notes.sorted(),
+		Runs: len(first.runs), From: first.traced[0].created.UTC(), LeftOut: s.leftOut.sorted(), Notes: s.notes.sorted(),
 		Recorded: measure(first, actual, func(size *sized) []corev1.ResourceList { return size.requested }),
 	}
 	quotas, base, err := o.quotasToTry(in, measure(first, actual, charged).Peak)
@@ -116,11 +117,11 @@ func (o *options) study(ctx context.Context, in *input) (*Report, error) {
 func charged(size *sized) []corev1.ResourceList { return size.charged }
 
 func nothingToReplay(leftOut []Count) error {
-	message := "there is no finished run to replay; give both PipelineRuns and TaskRuns, as from: kubectl get pipelineruns,taskruns -A -o json"
+	lines := []string{"there is no finished run to replay; give both PipelineRuns and TaskRuns, as from: kubectl get pipelineruns,taskruns -A -o json"}
 	for _, count := range leftOut {
-		message += "\nLeft out: " + count.String()
+		lines = append(lines, "Left out: "+count.String())
 	}
-	return errors.New(printers.EscapeTerminal(message))
+	return errors.New(printers.EscapeTerminal(strings.Join(lines, "\n")))
 }
 
 // quotasToTry also returns the quota whose proportions a search keeps.
