@@ -116,12 +116,20 @@ func Limits(wl *kueue.Workload) map[kueue.PodSetReference]int32 {
 	return limits
 }
 
-// MarkBusy makes all the Pods of these PodSets busy, and none of the others. It reports whether that is a change.
+// MarkBusy is MarkFloors for a job whose floors never rise.
 func MarkBusy(wl *kueue.Workload, names []kueue.PodSetReference) (changed bool) {
+	return MarkFloors(wl, names, nil)
+}
+
+// MarkFloors makes all the Pods of some PodSets busy, and those of a floor that has risen above the PodSet's minCount.
+// No others stay busy. It reports whether that is a change.
+func MarkFloors(wl *kueue.Workload, allBusy []kueue.PodSetReference, floors map[kueue.PodSetReference]int32) (changed bool) {
 	for _, h := range Holdings(wl) {
 		var busy *int32
-		if slices.Contains(names, h.Name) {
+		if floor := min(floors[h.Name], h.Allowed()); slices.Contains(allBusy, h.Name) {
 			busy = new(h.Allowed())
+		} else if h.PodSet.Downscale != nil && floor > h.PodSet.Downscale.MinCount {
+			busy = &floor
 		}
 		changed = changed || !ptr.Equal(busy, h.BusyCount)
 		h.BusyCount = busy

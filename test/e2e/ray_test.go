@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -172,6 +175,32 @@ var _ = ginkgo.Describe("Partial preemption of Ray", long, ginkgo.Ordered, ginkg
 		must(ns.Status().Patch(ctx, old[2].DeepCopy(), client.RawPatch(types.StrategicMergePatchType, []byte(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`))))
 		ns.start(ns.job("owner", ownerQueue, 2))
 		gomega.Expect(ns.workers("")).To(gomega.ConsistOf(gomega.HaveField("Name", old[1].Name), gomega.HaveField("Name", old[3].Name), gomega.HaveField("Name", old[4].Name)))
+	})
+
+	ginkgo.DescribeTable("respects a minReplicas that is raised in the running cluster", func(kind string, autoscaled bool) {
+		ns.lend("cpu=5", "cpu=0")
+		cluster := ns.startRay(ns.ray(kind, 5, autoscaled), 5)
+		setMinimum := func(replicas int) error {
+			return ns.Patch(ctx, cluster, client.RawPatch(types.JSONPatchType, fmt.Appendf(nil, `[{"op":"add","path":"/spec/workerGroupSpecs/0/minReplicas","value":%d}]`, replicas)))
+		}
+		must(setMinimum(3))
+		gomega.Eventually(ns.kubectl).WithArguments("get", "workloads", "-o=jsonpath={..busyCount}").Should(gomega.Equal("3"))
+		ns.start(ns.job("first", ownerQueue, 2))
+		ns.awaitWorkers("", 3)
+		gomega.Expect(setMinimum(4)).To(gomega.MatchError(gomega.ContainSubstring("minReplicas: Forbidden")))
+		gomega.Expect(ns.patch(cluster, `{"metadata":{"annotations":{%q:null}}}`, elasticapi.ShrunkAnnotation)).To(gomega.MatchError(gomega.ContainSubstring("original size")))
+
+		// No more workers can be spared, so the whole cluster goes at once.
+		ns.start(ns.job("second", ownerQueue, 1))
+		ns.awaitWorkers("", 0)
+	}, ginkgo.Entry("of a RayService", "RayService", false), ginkgo.Entry("of an autoscaling RayJob", "RayJob", true))
+
+	ginkgo.It("warns of an annotation in the wrong place", func() {
+		file := filepath.Join(ginkgo.GinkgoT().TempDir(), "ray.yaml")
+		text, err := os.ReadFile(example("partial-preemption/borrower-ray.yaml"))
+		must(err)
+		must(os.WriteFile(file, bytes.Replace(text, []byte(elasticapi.PartialPreemptionAnnotation), []byte(elasticapi.MinCountAnnotation), 1), 0o600))
+		gomega.Expect(ns.kubectl("create", "--dry-run=server", "-f", file)).To(gomega.MatchRegexp("Warning: .*min-count] has no effect"))
 	})
 
 	ginkgo.It("makes the cluster of a RayJob's retry at the smaller size, and restores an evicted one", func() {

@@ -13,8 +13,10 @@ import (
 	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
 )
 
+var annotationsPath = field.NewPath("metadata", "annotations")
+
 // OptInPath is where a job opts in to partial preemption.
-var OptInPath = field.NewPath("metadata", "annotations").Key(elasticapi.PartialPreemptionAnnotation)
+var OptInPath = annotationsPath.Key(elasticapi.PartialPreemptionAnnotation)
 
 // OptedIn reports whether the job asks for partial preemption.
 func OptedIn(job metav1.Object) (bool, *field.Error) {
@@ -45,7 +47,11 @@ func Downscales(job Job) (map[kueue.PodSetReference]*kueue.PodSetDownscale, fiel
 			}
 			n, err := strconv.ParseInt(strings.TrimSpace(value), 10, 32)
 			if err != nil || int32(n) < least || int32(n) > most || int32(n)%unit != 0 {
-				errs = append(errs, field.Invalid(podSet.Path.Child("metadata", "annotations").Key(key), value, requirement(least, most, unit)))
+				text := requirement(least, most, unit)
+				if err == nil && key == elasticapi.MinCountAnnotation && int32(n) < least && podSet.FloorPath != nil {
+					text += fmt.Sprintf("; for fewer Pods, also lower %s", podSet.FloorPath)
+				}
+				errs = append(errs, field.Invalid(podSet.Path.Child("metadata", "annotations").Key(key), value, text))
 			}
 			return int32(n)
 		}

@@ -3,6 +3,7 @@ package jobsize
 import (
 	"context"
 	"fmt"
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -51,6 +52,8 @@ type Progress struct {
 	// IsSettled says that no more Pods will be made for an earlier size. Live then has the most that any owner has of each PodSet.
 	IsSettled bool
 	Live      map[kueue.PodSetReference]int32
+	// Floors has the highest LeastMinCount of the job and the owners, which users can raise after admission.
+	Floors map[kueue.PodSetReference]int32
 }
 
 func ownersOf(ctx context.Context, c client.Reader, job PodOwner) ([]PodOwner, error) {
@@ -92,7 +95,9 @@ func Follow(ctx context.Context, c client.Client, job PodOwner, wl *kueue.Worklo
 			return Progress{}, err
 		}
 	}
-	progress := Progress{IsSettled: true, Live: map[kueue.PodSetReference]int32{}}
+	progress := Progress{IsSettled: true, Floors: floorsOf(append([]PodOwner{job}, owners...))}
+	// The Pods of a floor would be started again if they were missing.
+	progress.Live = maps.Clone(progress.Floors)
 	for _, owner := range owners {
 		if len(limits) == 0 && !isShrunk(owner) {
 			continue
@@ -111,6 +116,16 @@ func Follow(ctx context.Context, c client.Client, job PodOwner, wl *kueue.Worklo
 	}
 	progress.IsSettled, progress.Change = progress.IsSettled && isSettled(job, now), describe(before, job.ScalablePodSets())
 	return progress, nil
+}
+
+func floorsOf(jobs []PodOwner) map[kueue.PodSetReference]int32 {
+	floors := map[kueue.PodSetReference]int32{}
+	for _, job := range jobs {
+		for _, podSet := range job.ScalablePodSets() {
+			floors[podSet.Name] = max(floors[podSet.Name], podSet.LeastMinCount)
+		}
+	}
+	return floors
 }
 
 // fit makes every change to an owner at once. With fewer Pods asked for and none named, its controller would choose for itself.

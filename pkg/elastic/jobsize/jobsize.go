@@ -36,6 +36,8 @@ type PodSet struct {
 	// Annotations are those of the Pod template, which is at Path.
 	Annotations map[string]string
 	Path        *field.Path
+	// SizePath is the field that ScalePodSet writes, and FloorPath the one that sets LeastMinCount, if any does.
+	SizePath, FloorPath *field.Path
 	// Busy says that the job would not stop any of these Pods now.
 	Busy bool
 	// Wanted is set where an autoscaler chooses the number of Pods, and is that number. Pods is then its ceiling.
@@ -94,8 +96,8 @@ func Resize(job Job, limits map[kueue.PodSetReference]int32, now time.Time) bool
 	for _, podSet := range job.ScalablePodSets() {
 		from := before.original(&podSet)
 		to := from
-		if limit, found := limits[podSet.Name]; found && limit < from {
-			to = limit - limit%podSet.Unit
+		if limit, found := limits[podSet.Name]; found && max(limit, podSet.LeastMinCount) < from {
+			to = max(limit-limit%podSet.Unit, podSet.LeastMinCount)
 			after.PodSets[podSet.Name] = change{From: from, To: to}
 		}
 		if to != podSet.Pods {
@@ -141,17 +143,4 @@ func Busy(job Job) (names []kueue.PodSetReference) {
 		}
 	}
 	return names
-}
-
-// ValidateUpdate refuses an edit of a size that Kueue has changed. The job would start Pods that hold no quota.
-func ValidateUpdate(old, job Job) field.ErrorList {
-	before, after := recorded(old), recorded(job)
-	var errs field.ErrorList
-	for _, podSet := range job.ScalablePodSets() {
-		if c, shrunk := before.PodSets[podSet.Name]; shrunk && after.PodSets[podSet.Name] == c && podSet.Pods != c.To {
-			errs = append(errs, field.Forbidden(podSet.Path,
-				"its number of Pods cannot be edited while preemption has shrunk it; wait until it is restored, or delete the job"))
-		}
-	}
-	return errs
 }

@@ -69,3 +69,24 @@ func TestDownscales(t *testing.T) {
 		g.Expect(errs.ToAggregate()).To(gomega.MatchError(gomega.And(gomega.ContainSubstring(key), gomega.ContainSubstring("must be a whole number"))))
 	}
 }
+
+func TestWarnings(t *testing.T) {
+	const optIn, minCount = elasticapi.PartialPreemptionAnnotation, elasticapi.MinCountAnnotation
+	for name, tc := range map[string]struct {
+		own, template map[string]string
+		want          string
+	}{
+		"in their places":            {own: map[string]string{optIn: "true"}, template: map[string]string{minCount: "2", "other": "x"}},
+		"turned off":                 {own: map[string]string{optIn: "false"}, template: map[string]string{minCount: "2"}},
+		"a floor on the job":         {own: map[string]string{optIn: "true", minCount: "2"}, want: "move it to the template"},
+		"the opt-in on the template": {template: map[string]string{optIn: "true"}, want: "move it to the job's own"},
+		"misspelt":                   {own: map[string]string{optIn: "true"}, template: map[string]string{"kueue.x-k8s.io/podset-downscale-minCount": "2"}, want: "use one of " + minCount},
+		"no opt-in":                  {template: map[string]string{minCount: "2"}, want: "give the job the annotation " + optIn},
+	} {
+		job, want := &pairs{pods: 10, template: tc.template}, gomega.BeEmpty()
+		if job.Annotations = tc.own; tc.want != "" {
+			want = gomega.ConsistOf(gomega.ContainSubstring(tc.want))
+		}
+		gomega.NewWithT(t).Expect(Warnings(job)).To(want, name)
+	}
+}

@@ -77,15 +77,15 @@ func (j *Job) group(name kueue.PodSetReference) *rayv1.WorkerGroupSpec {
 // ScalablePodSets returns the worker groups.
 func (j *Job) ScalablePodSets() (podSets []jobsize.PodSet) {
 	for i := 0; j.spec != nil && i < len(j.spec.WorkerGroupSpecs); i++ {
-		group := &j.spec.WorkerGroupSpecs[i]
+		group, path := &j.spec.WorkerGroupSpecs[i], j.path.Child("workerGroupSpecs").Index(i)
 		// KubeRay keeps minReplicas whatever replicas says.
 		floor := podsIn(group, group.MinReplicas, 0)
 		podSet := jobsize.PodSet{
 			Name: kueue.NewPodSetReference(group.GroupName), Pods: podsIn(group, group.Replicas, 1), Unit: hostsOf(group), DefaultMinCount: floor, LeastMinCount: floor,
-			Annotations: group.Template.Annotations, Path: j.path.Child("workerGroupSpecs").Index(i).Child("template"),
+			Annotations: group.Template.Annotations, Path: path.Child("template"), SizePath: path.Child("replicas"), FloorPath: path.Child("minReplicas"),
 		}
 		if j.isAutoscaled() {
-			podSet.Wanted, podSet.Pods = new(podSet.Pods), podsIn(group, group.MaxReplicas, math.MaxInt32)
+			podSet.Wanted, podSet.Pods, podSet.SizePath = new(podSet.Pods), podsIn(group, group.MaxReplicas, math.MaxInt32), path.Child("maxReplicas")
 		}
 		podSets = append(podSets, podSet)
 	}

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	elasticapi "sigs.k8s.io/kueue/fork/apis/elastic"
 	"sigs.k8s.io/kueue/fork/pkg/elastic/jobsize"
 )
 
@@ -106,4 +107,53 @@ func TestAResizeKeepsTheClusterAndCanBeUndone(t *testing.T) {
 		g.Expect(&service.Spec.RayClusterSpec).To(gomega.Equal(original))
 	}
 	g.Expect(Of(&rayv1.RayJob{}).CheckDownscale()).To(gomega.MatchError(gomega.ContainSubstring("clusterSelector")))
+}
+
+func shrinkableJob(autoscaled bool) *rayv1.RayJob {
+	return &rayv1.RayJob{Spec: rayv1.RayJobSpec{RayClusterSpec: &rayv1.RayClusterSpec{
+		EnableInTreeAutoscaling: &autoscaled,
+		WorkerGroupSpecs:        []rayv1.WorkerGroupSpec{{GroupName: "g", Replicas: new(int32(8)), MinReplicas: new(int32(4)), MaxReplicas: new(int32(8))}},
+	}}}
+}
+
+func TestEditsWhileShrunk(t *testing.T) {
+	type group = rayv1.WorkerGroupSpec
+	resize := func(pods int32) func(*rayv1.RayJob, *group) {
+		return func(job *rayv1.RayJob, _ *group) {
+			jobsize.Resize(Of(job), map[kueue.PodSetReference]int32{"g": pods}, now)
+		}
+	}
+	for name, tc := range map[string]struct {
+		autoscaled bool
+		edit       func(*rayv1.RayJob, *group)
+		refused    string
+	}{
+		"the size":             {edit: func(_ *rayv1.RayJob, g *group) { *g.Replicas = 8 }, refused: "workerGroupSpecs[0].replicas"},
+		"the ceiling":          {autoscaled: true, edit: func(_ *rayv1.RayJob, g *group) { *g.MaxReplicas = 8 }, refused: "workerGroupSpecs[0].maxReplicas"},
+		"a floor above":        {edit: func(_ *rayv1.RayJob, g *group) { *g.MinReplicas = 7 }, refused: "workerGroupSpecs[0].minReplicas"},
+		"one above a ceiling":  {autoscaled: true, edit: func(_ *rayv1.RayJob, g *group) { *g.MinReplicas = 7 }, refused: "workerGroupSpecs[0].minReplicas"},
+		"a floor that fits":    {edit: func(_ *rayv1.RayJob, g *group) { *g.MinReplicas = 6 }},
+		"the record":           {edit: func(job *rayv1.RayJob, _ *group) { job.Annotations = nil }, refused: elasticapi.ShrunkAnnotation},
+		"the autoscaler's own": {autoscaled: true, edit: func(_ *rayv1.RayJob, g *group) { *g.Replicas = 5 }},
+		"a further shrink":     {edit: resize(5)},
+		"a restore":            {edit: resize(8)},
+	} {
+		old := shrinkableJob(tc.autoscaled)
+		resize(6)(old, nil)
+		job := old.DeepCopy()
+		tc.edit(job, &job.Spec.RayClusterSpec.WorkerGroupSpecs[0])
+		want := gomega.BeEmpty()
+		if tc.refused != "" {
+			want = gomega.ConsistOf(gomega.HaveField("Field", gomega.ContainSubstring(tc.refused)))
+		}
+		gomega.NewWithT(t).Expect(jobsize.ValidateUpdate(Of(old), Of(job))).To(want, name)
+	}
+}
+
+func TestAResizeStopsAtMinReplicas(t *testing.T) {
+	for _, autoscaled := range []bool{false, true} {
+		job := Of(shrinkableJob(autoscaled))
+		jobsize.Resize(job, map[kueue.PodSetReference]int32{"g": 2}, now)
+		gomega.NewWithT(t).Expect(jobsize.Pods(job)).To(gomega.BeEquivalentTo(4))
+	}
 }
