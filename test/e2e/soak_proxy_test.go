@@ -43,7 +43,7 @@ type saboteur struct {
 }
 
 var (
-	writtenPath = regexp.MustCompile(`/namespaces/([^/]+)/(workloads|pipelineruns|taskruns|pods|resolutionrequests|secrets|jobs)(?:/([^/]+))?(/status)?$`)
+	writtenPath = regexp.MustCompile(`/namespaces/([^/]+)/(workloads|pipelineruns|taskruns|pods|resolutionrequests|secrets|jobs|rayclusters|rayjobs|rayservices)(?:/([^/]+))?(/status)?$`)
 	// These Jobs only take quota, and upstream's code alone writes them and their Workloads.
 	rigidJob = regexp.MustCompile(`^(job-)?(occupant|whole|owner)\b|"name":"job-(occupant|whole|owner)-`)
 )
