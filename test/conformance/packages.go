@@ -11,7 +11,7 @@ const module = "sigs.k8s.io/kueue"
 
 // integrationSuites chooses among upstream's. The others are for frameworks and features that no patch touches.
 var integrationSuites = regexp.MustCompile(
-	`^test/integration/(singlecluster/(scheduler|webhook|conversion|controller/(core|jobs/(job|pod|jobset|raycluster|rayjob)))|multikueue)(/|$)`)
+	`^test/integration/(singlecluster/(scheduler|tas|webhook|conversion|controller/(core|jobs/(job|pod|jobset|raycluster|rayjob)))|multikueue)(/|$)`)
 
 type testPackage struct {
 	// path is relative to Kueue's module.
