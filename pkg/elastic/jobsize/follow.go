@@ -106,7 +106,7 @@ func Follow(ctx context.Context, c client.Client, job PodOwner, wl *kueue.Worklo
 		if err != nil {
 			return Progress{}, err
 		}
-		if err := clientutil.Patch(ctx, c, owner.Object(), func() (bool, error) { return fit(owner, wl, pods, now), nil }); err != nil {
+		if err := clientutil.Patch(ctx, c, owner.Object(), func() (bool, error) { return fit(owner, wl, limits, pods, now), nil }); err != nil {
 			return Progress{}, err
 		}
 		for name, count := range countLive(owner, pods) {
@@ -129,9 +129,9 @@ func floorsOf(jobs []PodOwner) map[kueue.PodSetReference]int32 {
 }
 
 // fit makes every change to an owner at once. With fewer Pods asked for and none named, its controller would choose for itself.
-func fit(owner PodOwner, wl *kueue.Workload, pods []corev1.Pod, now time.Time) bool {
+func fit(owner PodOwner, wl *kueue.Workload, limits map[kueue.PodSetReference]int32, pods []corev1.Pod, now time.Time) bool {
 	before := owner.ScalablePodSets()
-	changed := Resize(owner, elastic.Limits(wl), now)
+	changed := Resize(owner, limits, now)
 	if autoscaled, is := owner.(Autoscaled); is {
 		for i, podSet := range owner.ScalablePodSets() {
 			if wanted := wantedAfter(&before[i], &podSet, wl); wanted != nil {

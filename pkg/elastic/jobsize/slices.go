@@ -2,6 +2,7 @@ package jobsize
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -56,22 +57,30 @@ func lowerToWanted(wl *kueue.Workload, owners []PodOwner) (changed bool) {
 	if elastic.Shrinking(wl) {
 		return false
 	}
+	wanted := mostWanted(owners)
 	for _, h := range elastic.Holdings(wl) {
-		var most int32
-		var isKnown bool
-		for _, owner := range owners {
-			for _, podSet := range owner.ScalablePodSets() {
-				if _, isCapped := recorded(owner).PodSets[h.Name]; podSet.Name != h.Name || podSet.Wanted == nil {
-					continue
-				} else if most, isKnown = max(most, *podSet.Wanted), true; isCapped && *podSet.Wanted >= podSet.Pods {
-					// At a lowered ceiling, nothing shows that it wants fewer than before.
-					most = h.PodSet.Count
-				}
-			}
-		}
-		if isKnown && most < h.PodSet.Count {
+		if most, isAutoscaled := wanted[h.Name]; isAutoscaled && most < h.PodSet.Count {
 			h.PodSet.Count, changed = most, true
 		}
 	}
 	return changed
+}
+
+// mostWanted returns, for each autoscaled PodSet, the most Pods that any owner may want.
+func mostWanted(owners []PodOwner) map[kueue.PodSetReference]int32 {
+	most := map[kueue.PodSetReference]int32{}
+	for _, owner := range owners {
+		lowered := recorded(owner).PodSets
+		for _, podSet := range owner.ScalablePodSets() {
+			switch _, isLowered := lowered[podSet.Name]; {
+			case podSet.Wanted == nil:
+			case isLowered && *podSet.Wanted >= podSet.Pods:
+				// At a lowered ceiling, nothing shows that it wants fewer than before.
+				most[podSet.Name] = math.MaxInt32
+			default:
+				most[podSet.Name] = max(most[podSet.Name], *podSet.Wanted)
+			}
+		}
+	}
+	return most
 }

@@ -36,7 +36,7 @@ func (cluster) PodSetOf(pod *corev1.Pod) kueue.PodSetReference {
 
 func (c cluster) SetWanted(name kueue.PodSetReference, pods int32) {
 	if group := c.group(name); group != nil {
-		group.Replicas = new(pods / hostsOf(group))
+		group.Replicas = replicasFor(group, pods)
 	}
 }
 
@@ -70,12 +70,12 @@ func surplus(group *rayv1.WorkerGroupSpec, pods []corev1.Pod) (names []string) {
 			func(*corev1.Pod) bool { return true },
 		}, func(is func(*corev1.Pod) bool) bool { return slices.ContainsFunc(replicas[key], is) })
 	}
-	ranks := map[string]int{}
-	for key := range replicas {
-		ranks[key] = rank(key)
+	ranks, starts := map[string]int{}, map[string]time.Time{}
+	for key, hosts := range replicas {
+		ranks[key], starts[key] = rank(key), startOf(hosts)
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(replicas), func(a, b string) int {
-		return cmp.Or(ranks[a]-ranks[b], startOf(replicas[b]).Compare(startOf(replicas[a])), cmp.Compare(a, b))
+		return cmp.Or(ranks[a]-ranks[b], starts[b].Compare(starts[a]), cmp.Compare(a, b))
 	}) {
 		if extra <= 0 && ranks[key] > 0 {
 			break

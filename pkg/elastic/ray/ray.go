@@ -65,6 +65,8 @@ func podsIn(group *rayv1.WorkerGroupSpec, replicas *int32, fallback int32) int32
 	return int32(min(int64(ptr.Deref(replicas, fallback))*int64(hostsOf(group)), math.MaxInt32))
 }
 
+func replicasFor(group *rayv1.WorkerGroupSpec, pods int32) *int32 { return new(pods / hostsOf(group)) }
+
 func (j *Job) group(name kueue.PodSetReference) *rayv1.WorkerGroupSpec {
 	for i := range j.spec.WorkerGroupSpecs {
 		if group := &j.spec.WorkerGroupSpecs[i]; kueue.NewPodSetReference(group.GroupName) == name {
@@ -97,12 +99,12 @@ func (j *Job) ScalePodSet(name kueue.PodSetReference, pods int32) {
 	switch group := j.group(name); {
 	case group == nil:
 	case !j.isAutoscaled():
-		group.Replicas = new(pods / hostsOf(group))
+		group.Replicas = replicasFor(group, pods)
 	case pods == math.MaxInt32:
 		// That is the default, which stands for no ceiling.
 		group.MaxReplicas = &pods
 	default:
-		group.MaxReplicas = new(pods / hostsOf(group))
+		group.MaxReplicas = replicasFor(group, pods)
 	}
 }
 
