@@ -156,6 +156,8 @@ spec: {url: "%[1]s/team/shop", concurrency_limit: 1, git_provider: {url: "%[1]s"
 			}
 			ns.submit(run)
 			must(ns.patch(run.Obj(), `{"metadata":{"annotations":{%q:"%s/%s"}}}`, pac+"execution-order", ns.name, name))
+			// The watcher lines runs up as its workers happen to reach them.
+			gomega.Eventually(os.ReadFile).WithArguments(ns.Log("pac-watcher")).Should(gomega.ContainSubstring("added pipelineRun (%s/%s)", ns.name, name))
 			return run.Obj()
 		}
 		job := ns.occupy("2")
