@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -67,7 +68,8 @@ func (s *soaker) auditLocks() {
 		held := map[string]map[string]audit.Pod{"prod": {}, "repo=2": {}}
 		for _, pod := range meter.Pods() {
 			holders, holder := held[pod.Annotations[tekton.LockAnnotation]], pod.Run()
-			if holders == nil || pod.Task() == "" || pod.Schedulable.IsZero() {
+			// A new meter lists the Pods that have ended in any order, and times them as it does so. The meter before it saw when they ran.
+			if holders == nil || pod.Task() == "" || pod.Schedulable.IsZero() || pod.Ended.Equal(pod.Schedulable) {
 				continue
 			}
 			if s.taskLocks[pod.Run()] {
@@ -80,7 +82,12 @@ func (s *soaker) auditLocks() {
 			holders[holder] = pod
 		}
 		for name, limit := range map[string]int{"prod": 1, "repo=2": 2} {
-			gomega.Expect(mostAtOnce(slices.Collect(maps.Values(held[name])))).To(gomega.BeNumerically("<=", limit), "the holders of %s", name)
+			var spans []string
+			for holder, pod := range held[name] {
+				spans = append(spans, fmt.Sprintf("%s to %s: %s\n", pod.Schedulable.Format(time.StampMicro), pod.Ended.Format(time.StampMicro), holder))
+			}
+			slices.Sort(spans)
+			gomega.Expect(mostAtOnce(slices.Collect(maps.Values(held[name])))).To(gomega.BeNumerically("<=", limit), "the holders of %s:\n%s", name, spans)
 			s.counts["holders of locks"] += len(held[name])
 		}
 	}
