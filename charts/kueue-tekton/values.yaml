@@ -9,7 +9,7 @@ kueue:
         # Empty means the chart's version.
         tag: ""
         pullPolicy: IfNotPresent
-      # 5,000 queued runs of 18 tasks take 1.8 GiB when the manager restarts.
+      # 5,000 queued runs of 18 tasks take up to 1.8 GiB when the manager restarts.
       resources:
         requests: {memory: 2Gi}
         limits: {memory: 3Gi}
