@@ -152,33 +152,10 @@ func (m *Meter) Peak() corev1.ResourceList {
 
 // PeakRuns returns the most runs that were under way at once, each from its first task's Pod to its last.
 func (m *Meter) PeakRuns() int {
-	type span struct{ from, to time.Time }
-	spans := map[string]span{}
-	for _, pod := range m.Pods() {
-		if pod.Task() == "" || pod.Schedulable.IsZero() {
-			continue
+	return MostAtOnce(Spans(m.Pods(), func(pod Pod) string {
+		if pod.Task() == "" {
+			return ""
 		}
-		if pod.Live() {
-			pod.Ended = time.Now()
-		}
-		s, found := spans[pod.Run()]
-		if !found || pod.Schedulable.Before(s.from) {
-			s.from = pod.Schedulable
-		}
-		if pod.Ended.After(s.to) {
-			s.to = pod.Ended
-		}
-		spans[pod.Run()] = s
-	}
-	var peak int
-	for _, at := range spans {
-		var runs int
-		for _, other := range spans {
-			if !other.from.After(at.from) && other.to.After(at.from) {
-				runs++
-			}
-		}
-		peak = max(peak, runs)
-	}
-	return peak
+		return pod.Run()
+	}))
 }

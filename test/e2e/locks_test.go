@@ -32,13 +32,8 @@ func startOrder(pods []audit.Pod) (order []string) {
 }
 
 // mostAtOnce returns how many of the Pods were ever live together.
-func mostAtOnce(pods []audit.Pod) (most int) {
-	for _, starting := range pods {
-		most = max(most, len(slices.DeleteFunc(slices.Clone(pods), func(pod audit.Pod) bool {
-			return pod.Schedulable.IsZero() || pod.Schedulable.After(starting.Schedulable) || !pod.Ended.IsZero() && !pod.Ended.After(starting.Schedulable)
-		})))
-	}
-	return most
+func mostAtOnce(pods []audit.Pod) int {
+	return audit.MostAtOnce(audit.Spans(pods, func(pod audit.Pod) string { return string(pod.UID) }))
 }
 
 func (ns *namespace) podsOfTask(name string) []audit.Pod {

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -65,30 +64,19 @@ func (s *soaker) auditQuota() {
 // auditLocks goes by the Pods alone, which have the annotations of their run and their task. A holder counts from its first Pod's start to its last one's end.
 func (s *soaker) auditLocks() {
 	for _, meter := range s.meters {
-		held := map[string]map[string]audit.Pod{"prod": {}, "repo=2": {}}
-		for _, pod := range meter.Pods() {
-			holders, holder := held[pod.Annotations[tekton.LockAnnotation]], pod.Run()
-			// A new meter lists the Pods that have ended in any order, and times them as it does so. The meter before it saw when they ran.
-			if holders == nil || pod.Task() == "" || pod.Schedulable.IsZero() || pod.Ended.Equal(pod.Schedulable) {
-				continue
-			}
-			if s.taskLocks[pod.Run()] {
-				holder = pod.Labels[pipeline.TaskRunLabelKey]
-			}
-			pod.Ended = cmp.Or(pod.Ended, time.Now())
-			if known, found := holders[holder]; found {
-				pod.Schedulable, pod.Ended = slices.MinFunc([]time.Time{pod.Schedulable, known.Schedulable}, time.Time.Compare), slices.MaxFunc([]time.Time{pod.Ended, known.Ended}, time.Time.Compare)
-			}
-			holders[holder] = pod
-		}
 		for name, limit := range map[string]int{"prod": 1, "repo=2": 2} {
-			var spans []string
-			for holder, pod := range held[name] {
-				spans = append(spans, fmt.Sprintf("%s to %s: %s\n", pod.Schedulable.Format(time.StampMicro), pod.Ended.Format(time.StampMicro), holder))
-			}
-			slices.Sort(spans)
-			gomega.Expect(mostAtOnce(slices.Collect(maps.Values(held[name])))).To(gomega.BeNumerically("<=", limit), "the holders of %s:\n%s", name, spans)
-			s.counts["holders of locks"] += len(held[name])
+			holders := audit.Spans(meter.Pods(), func(pod audit.Pod) string {
+				switch {
+				case pod.Annotations[tekton.LockAnnotation] != name || pod.Task() == "":
+					return ""
+				case s.taskLocks[pod.Run()]:
+					return pod.Labels[pipeline.TaskRunLabelKey]
+				default:
+					return pod.Run()
+				}
+			})
+			gomega.Expect(audit.MostAtOnce(holders)).To(gomega.BeNumerically("<=", limit), "the holders of %s: %v", name, holders)
+			s.counts["holders of locks"] += len(holders)
 		}
 	}
 }
