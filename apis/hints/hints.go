@@ -29,6 +29,8 @@ const (
 	CreatedAtAnnotation = "kueue.x-k8s.io/created-at"
 	// HeldAnnotation keeps a Workload out of its queue, and says why. Unlike an admission gate, it may be added at any time.
 	HeldAnnotation = "kueue.x-k8s.io/held-for"
+	// HoldsUpAnnotation, when "true", says that a started workflow waits for a lock that this one holds.
+	HoldsUpAnnotation = "kueue.x-k8s.io/holds-up-started"
 	// AllChecksAnnotation, when "true", makes every admission check of the ClusterQueue apply.
 	// Kueue picks checks by flavor, and a Workload that requests nothing has none.
 	AllChecksAnnotation = "kueue.x-k8s.io/all-admission-checks"
@@ -42,6 +44,9 @@ const (
 
 // IsHeld reports whether the Workload has HeldAnnotation.
 func IsHeld(wl *kueue.Workload) bool { return wl.Annotations[HeldAnnotation] != "" }
+
+// HoldsUpStarted reports whether HoldsUpAnnotation is "true".
+func HoldsUpStarted(wl *kueue.Workload) bool { return wl.Annotations[HoldsUpAnnotation] == "true" }
 
 // CreatedAt returns the value of CreatedAtAnnotation, or "".
 func CreatedAt(object metav1.Object) string { return object.GetAnnotations()[CreatedAtAnnotation] }

@@ -14,10 +14,17 @@ type Verdict struct {
 	Grants []int
 	// Priority is the party's own, or that of the most urgent party that waits for it.
 	Priority int32
+	// HoldsUpStarted says that a workflow that has started cannot go on until the party's own claim ends.
+	HoldsUpStarted bool
 	// Disputed has the locks for which another party names a different limit.
 	Disputed []string
 	// Deadlock names the holders that wait for each other, if the party waits for them.
 	Deadlock []string
+}
+
+func (v *Verdict) equal(other *Verdict) bool {
+	return v.Priority == other.Priority && v.HoldsUpStarted == other.HoldsUpStarted &&
+		slices.Equal(v.Grants, other.Grants) && slices.Equal(v.Disputed, other.Disputed) && slices.Equal(v.Deadlock, other.Deadlock)
 }
 
 // seats counts some holders or waiters of one lock. Their limit is the smallest that any of them names, or 0 if there are none.
@@ -78,6 +85,7 @@ func Decide(parties []*Party) map[types.UID]*Verdict {
 	d.findDisputes()
 	d.findDeadlock()
 	d.inheritPriorities()
+	d.findHoldUps()
 	return d.verdicts
 }
 
@@ -198,32 +206,5 @@ func (d *decision) findDisputes() {
 	for _, visit := range []func(*Party, int){note, tell} {
 		d.each(Held, visit)
 		d.each(Waiting, visit)
-	}
-}
-
-// inheritPriorities passes each waiter's priority on to the holders of its locks, and from there to those that they wait for.
-func (d *decision) inheritPriorities() {
-	for changed := true; changed; {
-		changed = false
-		raise := func(p *Party, priority int32) {
-			if v := d.verdicts[p.UID]; priority > v.Priority {
-				v.Priority, changed = priority, true
-			}
-		}
-		urgent := map[string]int32{}
-		d.each(Waiting, func(p *Party, i int) {
-			for name := range d.needs(p, &p.Claims[i]) {
-				if most, found := urgent[name]; !found || d.verdicts[p.UID].Priority > most {
-					urgent[name] = d.verdicts[p.UID].Priority
-				}
-			}
-		})
-		d.each(Held, func(p *Party, i int) {
-			for name := range p.Claims[i].Locks {
-				if priority, found := urgent[name]; found {
-					raise(p, priority)
-				}
-			}
-		})
 	}
 }

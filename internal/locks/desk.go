@@ -88,7 +88,7 @@ func (d *Desk) decide(namespace string, l *ledger, caller types.UID) {
 		if old == nil {
 			old = &Verdict{Priority: l.parties[uid].Priority}
 		}
-		if uid != caller && (v.Priority != old.Priority || !slices.Equal(v.Grants, old.Grants) || !slices.Equal(v.Disputed, old.Disputed) || !slices.Equal(v.Deadlock, old.Deadlock)) {
+		if uid != caller && !v.equal(old) {
 			d.Wake(namespace, l.parties[uid])
 		}
 	}

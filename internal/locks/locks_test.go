@@ -118,6 +118,36 @@ func TestHoldersInheritPriority(t *testing.T) {
 	}
 }
 
+func TestHoldersThatAStartedWorkflowWaitsFor(t *testing.T) {
+	for name, c := range map[string]struct {
+		parties []*Party
+		want    string
+	}{
+		"a task waits":                     {[]*Party{party("1", "holds a"), party("2", "holds b"), party("3", "x waits a")}, "1"},
+		"a child waits":                    {[]*Party{party("1"), party("2", "holds a"), childOfFirst(false, party("3", "waits a"))}, "2"},
+		"any of several holders could end": {[]*Party{party("1", "holds a=2"), party("2", "holds a=2"), party("3", "x waits a=2")}, "12"},
+		"through a waiter that is ahead":   {[]*Party{party("1", "holds a"), party("2", "waits a,b"), party("3", "x waits b")}, "1"},
+		"through one kept from a deadlock": {[]*Party{party("1", "holds a", "x later b"), party("2", "waits b", "x later a"), party("3", "x waits b")}, "1"},
+		"not through one that is behind":   {[]*Party{party("1", "holds a"), party("2", "holds b"), party("3", "x waits b"), party("4", "waits a,b")}, "2"},
+		"the waiter has not started":       {[]*Party{party("1", "holds a"), party("2", "waits a")}, ""},
+		"the task is not ready":            {[]*Party{party("1", "holds a"), party("2", "x later a")}, ""},
+		"a task shares its workflow's":     {[]*Party{party("1", "holds a", "x waits a")}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var got string
+			verdicts := Decide(c.parties)
+			for _, p := range c.parties {
+				if verdicts[p.UID].HoldsUpStarted {
+					got += p.Name
+				}
+			}
+			if got != c.want {
+				t.Errorf("got %q, want %q", got, c.want)
+			}
+		})
+	}
+}
+
 func TestHandoverWakesOnlyTheNext(t *testing.T) {
 	var woken []string
 	desk := &Desk{Wake: func(_ string, p *Party) { woken = append(woken, p.Name) }}

@@ -8,20 +8,33 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/onsi/gomega"
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/pkg/features"
 )
 
 func TestLocksHoldAndAllRunsEnd(t *testing.T) {
+	var all []uint64
+	for i := range *seeds {
+		all = append(all, *firstSeed+i)
+	}
+	playSeedsWithLocks(t, all...)
+}
+
+// In this scenario, one preemptor's victim could come back in each cycle that the preemptor leaves to another.
+func TestRareScenarioWithLocks(t *testing.T) { playSeedsWithLocks(t, 1141) }
+
+func playSeedsWithLocks(t *testing.T, all ...uint64) {
 	ctrl.SetLogger(logr.Discard())
 	features.SetFeatureGateDuringTest(t, features.PartialPreemption, true)
-	for i := range *seeds {
-		t.Run(fmt.Sprint("seed ", *firstSeed+i), func(t *testing.T) {
+	for _, seed := range all {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			scenario := RandomWithLocks(*firstSeed + i)
+			scenario := RandomWithLocks(seed)
 			result, err := Play(t.Context(), scenario)
 			if err != nil {
 				t.Error(err)
@@ -41,6 +54,52 @@ func TestLocksHoldAndAllRunsEnd(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAQueuedHolderCannotStarveAStartedRun(t *testing.T) {
+	jobs := Stream{Work: Work{Name: "jobs", Queue: "own", Requests: amounts(1, 0), Duration: 5 * second}, Every: 2 * second, Until: 200 * second}
+	long := Work{Name: "long", Queue: "other", Requests: amounts(1, 0), Duration: 200 * second}
+	blocked := Work{Name: "blocked", Queue: "own", At: second, Requests: amounts(100, 0), Duration: second}
+	unblocked := Edit{At: 200 * second, ClusterQueue: queueOf("own", 100).Obj()}
+	for name, scenario := range map[string]Scenario{
+		"small jobs pass it": {Queues: []kueue.ClusterQueue{*queueOf("own", 4).Obj()}, Streams: []Stream{jobs}},
+		"borrowers pass it":  {Queues: []kueue.ClusterQueue{*queueOf("own", 4).Obj(), *queueOf("other", 0).Obj()}, Streams: []Stream{otherJobs()}},
+		"its queue is blocked": {
+			Queues: []kueue.ClusterQueue{*queueOf("own", 4).QueueingStrategy(kueue.StrictFIFO).Obj(), *queueOf("other", 1).Obj()}, Work: []Work{long, blocked}, Edits: []Edit{unblocked},
+		},
+		"its queue is on hold": {
+			Queues: []kueue.ClusterQueue{*queueOf("own", 4).Obj()}, Edits: []Edit{{At: second, ClusterQueue: queueOf("own", 4).StopPolicy(kueue.Hold).Obj()}, unblocked},
+		},
+	} {
+		for _, reservation := range []tekton.Reservation{tekton.Paced, tekton.OnDemand, tekton.LargestTask} {
+			t.Run(fmt.Sprint(name, " under ", reservation), func(t *testing.T) {
+				started, holder := chain("started", "own", 1, 1), chain("holder", "own", 4)
+				started.Tasks[1].Locks = locks.Limits{"prod": 1}
+				holder.At, holder.Locks, holder.Reservation = 2*second, locks.Limits{"prod": 1}, reservation
+				own := scenario
+				own.Work = append([]Work{started, holder}, scenario.Work...)
+				got := play(t, &own)
+				g := gomega.NewWithT(t)
+				g.Expect(got["started"]).To(endsBy(time.Minute))
+				g.Expect(got["started"].Pods[1].Started).To(gomega.BeNumerically(">=", got["holder"].Ended))
+			})
+		}
+	}
+}
+
+func TestAQueuedHolderClaimsQuotaAlthoughNoneHasComeBack(t *testing.T) {
+	prod := locks.Limits{"prod": 1}
+	holder := chain("holder", "own", 4)
+	holder.At, holder.Locks, holder.Reservation = second, prod, tekton.LargestTask
+	started := Work{Name: "started", Queue: "own", At: 5 * second, Reservation: tekton.AllTasks, Tasks: []Task{
+		{Name: "build", Pods: 1, Requests: amounts(1, 0), Duration: 30 * second}, {Name: "push", Pods: 1, Requests: amounts(1, 0), Duration: second, Locks: prod},
+	}}
+	got := play(t, &Scenario{Queues: []kueue.ClusterQueue{*queueOf("own", 4).Obj()}, Work: []Work{
+		{Name: "short", Queue: "own", Requests: amounts(1, 0), Duration: 3 * second}, holder,
+		{Name: "long", Queue: "own", At: 2 * second, Requests: amounts(1, 0), Duration: 40 * second}, started,
+		{Name: "latecomer", Queue: "own", At: 20 * second, Requests: amounts(1, 0), Duration: 200 * second},
+	}})
+	gomega.NewWithT(t).Expect(got["started"]).To(endsBy(time.Minute))
 }
 
 // tenure is how long a holder's Pods show that it has had its locks: from its first Pod's start to its last one's end.

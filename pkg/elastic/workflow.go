@@ -41,8 +41,11 @@ func WasAdmitted(wl *kueue.Workload) bool {
 	return wl.Status.AccumulatedPastExecutionTimeSeconds != nil && OwnsTopUps(wl)
 }
 
-// Continues reports whether a started workflow waits for the Workload: a task's top-up, a child workflow, or its own after a pause.
-func Continues(wl *kueue.Workload) bool { return IsForTask(wl) || IsChild(wl) || WasAdmitted(wl) }
+// Continues reports whether a started workflow waits for the Workload: a task's top-up, a child workflow, its own after a pause,
+// or that of a lock's holder.
+func Continues(wl *kueue.Workload) bool {
+	return IsForTask(wl) || IsChild(wl) || WasAdmitted(wl) || hints.HoldsUpStarted(wl)
+}
 
 // ContinuingFirst orders two Workloads that have the same place in line, as those of a burst do. Places are kept in whole seconds.
 // The top-ups of one workflow stay together, in the order of their tasks' names.

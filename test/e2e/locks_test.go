@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/audit"
 	"sigs.k8s.io/kueue/fork/internal/sandbox"
+	"sigs.k8s.io/kueue/fork/pkg/scheduler/claims"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
@@ -147,6 +148,46 @@ var _ = ginkgo.Describe("A lock", anyVersion, func() {
 		must(ns.Delete(ctx, holder))
 		gomega.Expect(ns.awaitRunning(urgent, "a").Schedulable).To(gomega.BeTemporally(">", ns.started(holder, "a")[0].Ended))
 		gomega.Expect(ns.started(holder, "a")[0].Ended).NotTo(gomega.BeZero())
+	})
+
+	ginkgo.It("that a started run waits for lets its queued holder claim quota, also after a restart", inCI, func() {
+		ns.queue("cpu=2")
+		started := ns.submit(ns.run("started", task("build", "cpu=1"), task("push", "cpu=1").After("build").Annotation(lock, "prod")).Reservation(tekton.OnDemand))
+		ns.awaitRunning(started, "build")
+		holder := ns.submit(ns.run("holder", task("a", "cpu=2")).Annotation(lock, "prod").Reservation(tekton.LargestTask))
+		ns.expectEvent(holder, "Queued", "")
+		blocker := ns.submit(ns.run("blocker", task("a", "cpu=1")).Reservation(tekton.LargestTask))
+		ns.awaitRunning(blocker, "a")
+		ns.finish(started, "build")
+		ns.expectEvent(started, "WaitingForLock", `"prod"`)
+		ns.restartKueue("")
+		time.Sleep(claims.Patience)
+
+		younger := ns.submit(ns.run("younger", task("a", "cpu=1")).Reservation(tekton.LargestTask))
+		ns.expectEvent(younger, "Queued", "is kept for a waiting task")
+		ns.finish(blocker, "a")
+		ns.finish(holder, "a")
+		ns.finish(started, "push")
+		ns.finish(younger, "a")
+		ns.expectSuccess(holder, started, younger)
+		gomega.Expect(startOrder(ns.meter.Pods())[2]).To(gomega.Equal("holder/a"))
+		ns.expectWithin("cpu=2")
+		ns.expectNothingLeft()
+	})
+
+	ginkgo.It("that a started run waits for lets its queued holder start in a queue on hold", inCI, func() {
+		ns.queue(plenty)
+		started := ns.submit(ns.run("started", task("build", "cpu=1"), task("push", "cpu=1").After("build").Annotation(lock, "prod")))
+		ns.awaitRunning(started, "build")
+		must(ns.patch(&kueue.LocalQueue{ObjectMeta: ns.meta(queueName)}, `{"spec":{"stopPolicy":"Hold"}}`))
+		holder, next := ns.submit(ns.run("holder", task("a", "cpu=1")).Annotation(lock, "prod")), ns.submit(ns.run("next", task("a", "cpu=1")).Annotation(lock, "prod"))
+		ns.expectEvent(holder, "Queued", "because it is stopped")
+		ns.expectNoStart(holder)
+		ns.finish(started, "build")
+		ns.finish(holder, "a")
+		ns.finish(started, "push")
+		ns.expectSuccess(holder, started)
+		ns.expectNoStart(next)
 	})
 
 	ginkgo.It("stays with a Pod that does not stop in its grace period, until that is gone", long, func() {

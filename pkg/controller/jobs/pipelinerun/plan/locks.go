@@ -106,14 +106,17 @@ func (p *planner) raisePriority() {
 		p.recheck(after)
 	}
 	if p.Locks != nil {
-		priority = max(priority, p.LockVerdict.Priority)
+		priority, p.HoldsUpStarted = max(priority, p.LockVerdict.Priority), p.LockVerdict.HoldsUpStarted && !Admitted(p.Workload)
 	}
 	p.Boost = new(int32(min(int64(priority)-int64(ptr.Deref(p.Workload.Spec.Priority, 0)), math.MaxInt32)))
 }
 
-// Mark returns a Workload's annotations with those through which the plan holds locks, holds the Workload back, and raises its priority.
+// Mark returns a Workload's annotations with those through which the plan holds locks, holds the Workload back, and moves it forward.
 func (p *Plan) Mark(annotations map[string]string) map[string]string {
-	marks := map[string]string{hints.HeldAnnotation: p.Held}
+	marks := map[string]string{hints.HeldAnnotation: p.Held, hints.HoldsUpAnnotation: ""}
+	if p.HoldsUpStarted {
+		marks[hints.HoldsUpAnnotation] = "true"
+	}
 	if p.LockRecord != nil {
 		marks[locks.Annotation] = p.LockRecord.String()
 	}

@@ -69,6 +69,8 @@ type Plan struct {
 	LockRecord *locks.Record
 	// Held says why the Workload must stay out of its queue, or is empty. It is a value of hints.HeldAnnotation.
 	Held string
+	// HoldsUpStarted says that the Workload needs quota, and that a started run waits for its lock.
+	HoldsUpStarted bool
 	// Boost is what to add to the Workload's priority, or nil to leave that as it is.
 	Boost *int32
 	// Move is nil if the Workload avoids the flavors that it should.

@@ -37,7 +37,10 @@ func Size(s *State) Plan {
 	p.forecastNewRun()
 	p.holdRun()
 	p.raisePriority()
-	return Plan{PodSets: p.PodSets, Pace: p.Pace, Delay: p.Delay, LockRecord: p.LockRecord, Held: p.Held, LockWaits: p.LockWaits, Boost: p.Boost, RecheckAfter: p.RecheckAfter}
+	return Plan{
+		PodSets: p.PodSets, Pace: p.Pace, Delay: p.Delay, LockRecord: p.LockRecord, Held: p.Held, LockWaits: p.LockWaits,
+		HoldsUpStarted: p.HoldsUpStarted, Boost: p.Boost, RecheckAfter: p.RecheckAfter,
+	}
 }
 
 // sizePodSets corrects the PodSets by what the run's Pods have shown. A Workload's PodSets only ever grow.
