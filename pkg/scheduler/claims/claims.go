@@ -57,6 +57,8 @@ const (
 	ofPreemptor
 	// ofPassed is that of a preemptor that has left its queue's turn to a started workflow.
 	ofPassed
+	// ofDeferred is that of a preemptor that must leave the cycle to another. It holds back only its own victims.
+	ofDeferred
 )
 
 // Claim keeps quota for a Workload that does not have it yet.
@@ -80,6 +82,14 @@ func OfPreemptor(e Entry) *Claim {
 
 // OfPassed returns the claim of such a Workload in a cycle in which it is not its queue's head.
 func OfPassed(e Entry) *Claim { return &Claim{Entry: e, kind: ofPassed, rank: rankOf(e.Info.Obj)} }
+
+// OfDeferred returns the claim of a preemptor that another preemptor's claim has set aside for one cycle.
+func OfDeferred(e Entry) *Claim { return &Claim{Entry: e, kind: ofDeferred, rank: rankOf(e.Info.Obj)} }
+
+// keepsOut reports whether the Workload is a victim of the claim's. A child is not kept out, because a draining workflow may wait for it.
+func (c *Claim) keepsOut(wl *kueue.Workload) bool {
+	return isEvictedFor(wl, c.Info.Obj) && !elastic.IsChild(wl)
+}
 
 // taker is whoever would take quota, or holds it.
 type taker struct {
@@ -143,6 +153,8 @@ func (s Set) Against(snapshot *schdcache.Snapshot, e Entry, now time.Time) (bind
 			binds = isForStarted(wl) || !isOwn(t.cq, snapshot.ClusterQueue(c.Info.ClusterQueue), e.Quota)
 		case c.kind == ofPassed:
 			binds = e.Info.ClusterQueue != c.Info.ClusterQueue || t.rank.priority <= c.rank.priority
+		case c.kind == ofDeferred:
+			binds = c.keepsOut(wl)
 		}
 		if binds {
 			binding = append(binding, c)
@@ -174,9 +186,11 @@ func (s Set) Objection(snapshot *schdcache.Snapshot, e Entry) *Objection {
 			objection.Message = "another workload is waiting for its preemptions to complete"
 			return objection
 		}
+		// A victim that came back could change its preemptor's choice of flavors, and be evicted again.
+		isVictim := c.kind == ofPassed && c.Info.ClusterQueue == cq.Name && c.keepsOut(e.Info.Obj)
 		var lacking []string
 		for fr, amount := range e.Quota {
-			if c.Quota[fr].CmpInt64(0) > 0 && amount.Cmp(cq.Available(fr)) > 0 {
+			if c.Quota[fr].CmpInt64(0) > 0 && (amount.Cmp(cq.Available(fr)) > 0 || isVictim && amount.CmpInt64(0) > 0) {
 				lacking = append(lacking, fmt.Sprintf("%s in flavor %s", fr.Resource, fr.Flavor))
 			}
 		}
@@ -190,7 +204,7 @@ func (s Set) Objection(snapshot *schdcache.Snapshot, e Entry) *Objection {
 
 func (c *Claim) beneficiary(queue kueue.ClusterQueueReference) string {
 	switch {
-	case c.kind == ofPreemptor || c.kind == ofPassed:
+	case c.kind == ofPreemptor || c.kind == ofPassed || c.kind == ofDeferred:
 		return "a workload that is preempting"
 	case c.nominal && c.Info.ClusterQueue != queue:
 		return "a waiting task of the queue that lends it"
