@@ -41,12 +41,12 @@ func (d *decision) findHoldUps() {
 		for i := range p.Claims {
 			switch claim := &p.Claims[i]; {
 			case claim.State != Waiting:
-			case !claim.isOwn() || len(p.Ancestors) > 0:
+			case !claim.isOwn():
 				maps.Copy(needed, d.needs(p, claim))
-			case claim.Locks.Overlaps(needed):
+			case len(p.Ancestors) > 0 && !p.IsOrphan || claim.Locks.Overlaps(needed):
 				// The locks that its tasks will need can keep it waiting too.
 				for _, other := range p.Claims {
-					maps.Copy(needed, other.Locks)
+					maps.Copy(needed, d.needs(p, &other))
 				}
 			}
 		}

@@ -119,12 +119,16 @@ func TestHoldersInheritPriority(t *testing.T) {
 }
 
 func TestHoldersThatAStartedWorkflowWaitsFor(t *testing.T) {
+	orphan := childOfFirst(true, party("3", "waits a"))
+	orphan.IsOrphan = true
 	for name, c := range map[string]struct {
 		parties []*Party
 		want    string
 	}{
 		"a task waits":                     {[]*Party{party("1", "holds a"), party("2", "holds b"), party("3", "x waits a")}, "1"},
 		"a child waits":                    {[]*Party{party("1"), party("2", "holds a"), childOfFirst(false, party("3", "waits a"))}, "2"},
+		"a child is kept from a deadlock":  {[]*Party{party("1"), party("2", "holds a", "x later b"), childOfFirst(false, party("3", "waits b", "x later a"))}, "2"},
+		"an orphan waits":                  {[]*Party{party("2", "holds a"), orphan}, ""},
 		"any of several holders could end": {[]*Party{party("1", "holds a=2"), party("2", "holds a=2"), party("3", "x waits a=2")}, "12"},
 		"through a waiter that is ahead":   {[]*Party{party("1", "holds a"), party("2", "waits a,b"), party("3", "x waits b")}, "1"},
 		"through one kept from a deadlock": {[]*Party{party("1", "holds a", "x later b"), party("2", "waits b", "x later a"), party("3", "x waits b")}, "1"},

@@ -96,6 +96,8 @@ type Party struct {
 	UID        types.UID
 	Kind, Name string
 	Priority   int32
+	// IsOrphan says that its parent has ended, so that its ancestors no longer wait for it.
+	IsOrphan bool
 }
 
 // PartiesOf returns those that the Workloads of one namespace record.

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/internal/locks"
 	"sigs.k8s.io/kueue/pkg/features"
+	utiltestingapi "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 )
 
 func TestLocksHoldAndAllRunsEnd(t *testing.T) {
@@ -25,8 +26,8 @@ func TestLocksHoldAndAllRunsEnd(t *testing.T) {
 	playSeedsWithLocks(t, all...)
 }
 
-// In this scenario, one preemptor's victim could come back in each cycle that the preemptor leaves to another.
-func TestRareScenarioWithLocks(t *testing.T) { playSeedsWithLocks(t, 1141) }
+// In these scenarios, a victim could come back in each cycle that its preemptor leaves to other work.
+func TestRareScenariosWithLocks(t *testing.T) { playSeedsWithLocks(t, 1141, 2013) }
 
 func playSeedsWithLocks(t *testing.T, all ...uint64) {
 	ctrl.SetLogger(logr.Discard())
@@ -100,6 +101,20 @@ func TestAQueuedHolderClaimsQuotaAlthoughNoneHasComeBack(t *testing.T) {
 		{Name: "latecomer", Queue: "own", At: 20 * second, Requests: amounts(1, 0), Duration: 200 * second},
 	}})
 	gomega.NewWithT(t).Expect(got["started"]).To(endsBy(time.Minute))
+}
+
+func TestAHolderStaysInAHeldQueueOnceNoStartedRunWaits(t *testing.T) {
+	started, holder := chain("started", "own", 1, 1), chain("holder", "own", 4)
+	started.Tasks[1].Locks, started.PausedFrom, started.PausedUntil = locks.Limits{"prod": 1}, 20*second, 300*second
+	holder.At, holder.Locks, holder.Reservation = 2*second, locks.Limits{"prod": 1}, tekton.LargestTask
+	policy := func(at time.Duration, policy kueue.StopPolicy) Edit {
+		return Edit{At: at, LocalQueue: utiltestingapi.MakeLocalQueue("own", namespace).ClusterQueue("own").StopPolicy(policy).Obj()}
+	}
+	got := play(t, &Scenario{
+		Queues: []kueue.ClusterQueue{*queueOf("own", 4).Obj()}, Edits: []Edit{policy(second, kueue.Hold), policy(200*second, kueue.None)},
+		Work: []Work{{Name: "long", Queue: "own", Requests: amounts(1, 0), Duration: 40 * second}, started, holder},
+	})
+	gomega.NewWithT(t).Expect(got["holder"].Started).To(gomega.Equal(200 * second))
 }
 
 // tenure is how long a holder's Pods show that it has had its locks: from its first Pod's start to its last one's end.

@@ -59,7 +59,7 @@ func (r *Reconciler) askForLocks(ctx context.Context, state *plan.State, m *memo
 func (r *Reconciler) enterLines(ctx context.Context, state *plan.State, mayGrant bool) error {
 	run := state.Run
 	priority, _ := plan.Priority(state)
-	party := &locks.Party{Record: state.Locks, UID: run.UID, Kind: runs.KindOf(run).Kind, Name: run.Name, Priority: priority}
+	party := &locks.Party{Record: state.Locks, UID: run.UID, Kind: runs.KindOf(run).Kind, Name: run.Name, Priority: priority, IsOrphan: state.IsOrphan}
 	record, verdict, err := r.desk.Sync(run.Namespace, party, mayGrant, func() ([]*locks.Party, error) {
 		var workloads kueue.WorkloadList
 		err := r.observer.API.List(ctx, &workloads, client.InNamespace(run.Namespace))
