@@ -138,14 +138,14 @@ func TestHoldersThatAStartedWorkflowWaitsFor(t *testing.T) {
 		"a task shares its workflow's":     {[]*Party{party("1", "holds a", "x waits a")}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var got string
+			var names []string
 			verdicts := Decide(c.parties)
 			for _, p := range c.parties {
 				if verdicts[p.UID].HoldsUpStarted {
-					got += p.Name
+					names = append(names, p.Name)
 				}
 			}
-			if got != c.want {
+			if got := strings.Join(names, ""); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
