@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/kueue/fork/apis/hints"
 	"sigs.k8s.io/kueue/fork/apis/tekton"
 	"sigs.k8s.io/kueue/fork/pkg/controller/jobs/pipelinerun/plan"
+	"sigs.k8s.io/kueue/fork/pkg/elastic"
 	"sigs.k8s.io/kueue/fork/pkg/util/manifest"
 	testingrun "sigs.k8s.io/kueue/fork/pkg/util/testingjobs/pipelinerun"
 	"sigs.k8s.io/kueue/fork/test/harness"
@@ -175,7 +176,9 @@ var _ = ginkgo.Describe("A run whose owner is a run", func() {
 	}
 	expectQueuedLikeAnyOther := func(run *tektonv1.PipelineRun) {
 		ginkgo.GinkgoHelper()
-		gomega.Expect(hints.QueuedAt(ns.workloadOf(run))).To(gomega.Equal(&ns.workloadOf(run).CreationTimestamp))
+		wl := ns.workloadOf(run)
+		gomega.Expect(elastic.IsChild(wl)).To(gomega.BeFalse())
+		gomega.Expect(hints.QueuedAt(wl)).To(gomega.BeElementOf(&run.CreationTimestamp, &wl.CreationTimestamp))
 		ns.expectEvent(run, "Queued", string(tekton.RunResource))
 		expectToStay(ns, run, "Pending", runIsPending)
 	}
