@@ -19,11 +19,7 @@ import (
 )
 
 func TestLocksHoldAndAllRunsEnd(t *testing.T) {
-	var all []uint64
-	for i := range *seeds {
-		all = append(all, *firstSeed+i)
-	}
-	playSeedsWithLocks(t, all...)
+	playSeedsWithLocks(t, chosenSeeds()...)
 }
 
 // In these scenarios, a victim could come back in each cycle that its preemptor leaves to other work.

@@ -25,12 +25,15 @@ var (
 	seeds     = flag.Uint64("seeds", 300, "how many seeds the model test plays")
 )
 
-func TestStartedRunsFinishInTime(t *testing.T) {
-	var all []uint64
+func chosenSeeds() (all []uint64) {
 	for i := range *seeds {
 		all = append(all, *firstSeed+i)
 	}
-	playSeeds(t, all...)
+	return all
+}
+
+func TestStartedRunsFinishInTime(t *testing.T) {
+	playSeeds(t, chosenSeeds()...)
 }
 
 // In these scenarios, runs could preempt or pause each other in a circle, or try the same flavors for ever.
