@@ -8,11 +8,13 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -138,7 +140,14 @@ func (s *Sandbox) probeVisibility(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return api.Get().AbsPath("apis", visibilityGroup, visibilityVersion).Do(ctx).Error()
+	err = api.Get().AbsPath("apis", visibilityGroup, visibilityVersion).Do(ctx).Error()
+	if err == nil {
+		return nil
+	}
+	// The API server checks an unavailable APIService ever more rarely, until something about it changes.
+	// On a real cluster its endpoints would, when the manager is back.
+	touch := fmt.Appendf(nil, `{"metadata":{"annotations":{"probed-at":%q}}}`, time.Now().Format(time.RFC3339Nano))
+	return errors.Join(err, api.Patch(types.MergePatchType).AbsPath("apis/apiregistration.k8s.io/v1/apiservices", visibilityVersion+"."+visibilityGroup).Body(touch).Do(ctx).Error())
 }
 
 // mountKueueCerts plays the kubelet: Kueue writes its certificate to a Secret and waits for the files.
