@@ -22,8 +22,8 @@ func TestLocksHoldAndAllRunsEnd(t *testing.T) {
 	playSeedsWithLocks(t, chosenSeeds()...)
 }
 
-// In these scenarios, a victim could come back in each cycle that its preemptor leaves to other work.
-func TestRareScenariosWithLocks(t *testing.T) { playSeedsWithLocks(t, 1141, 2013) }
+// In these scenarios, a victim could come back while its preemptor waits, and be evicted again.
+func TestRareScenariosWithLocks(t *testing.T) { playSeedsWithLocks(t, 1141, 2013, 18463) }
 
 func playSeedsWithLocks(t *testing.T, all ...uint64) {
 	ctrl.SetLogger(logr.Discard())

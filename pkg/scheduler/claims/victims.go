@@ -38,6 +38,7 @@ func IsFutile(snapshot *schdcache.Snapshot, e Entry) bool {
 
 // Awaiting returns what a preemptor will get when the workflows that it has evicted have drained, if that is enough. Kueue chooses
 // victims anew in each cycle, and fair sharing may no longer allow the last one when the others have gone. Those would then come back.
+// A newcomer can also change the choice of flavors, and be evicted for nothing each time that it is admitted.
 func (a *Arbiter) Awaiting(ctx context.Context, snapshot *schdcache.Snapshot, preemptor workload.Info) (e Entry, fits bool) {
 	e.Info, preemptor.LastAssignment = &preemptor, nil
 	for _, cq := range QueuesAround(snapshot.ClusterQueue(preemptor.ClusterQueue)) {
